@@ -36,7 +36,7 @@ class Devices {
   }
 
  private:
-  const ProcessMark process_;
+  const ProcessMark process_ = {};
   Mutex mutex_;
   std::map<int, std::unique_ptr<Device>> open_ ABSL_GUARDED_BY(mutex_);
 };
