@@ -23,6 +23,7 @@ constexpr uint32_t kFragmentsTag = DelimitedTag(v1::CollateRequest::kFragmentsFi
 constexpr uint32_t kMetadataTag = DelimitedTag(v1::CollateRequest::kMetadataFieldNumber);
 constexpr uint32_t kBuffersTag = DelimitedTag(v1::CollateRequest::kBuffersFieldNumber);
 
+constexpr int kLongestVarint32 = 5;
 constexpr size_t kLongestPrefix = 11;  // A tag and a length.
 constexpr size_t kFragmentBytes = kLargestRequest - kLongestPrefix;
 // Smaller pieces are cheaper to copy than to keep track of.
@@ -101,8 +102,17 @@ absl::Status BadSizes() {
                    kMaxBuffers, " buffers"));
 }
 
+// Returns 0 for a bad one. CodedInputStream would cut a longer tag down to another field's.
+uint32_t ReadTag(CodedInputStream& input) {
+  const int start = input.CurrentPosition();
+  const uint32_t tag = input.ReadTag();
+  return input.CurrentPosition() - start <= kLongestVarint32 ? tag : 0;
+}
+
 bool ReadLength(CodedInputStream& input, int& length) {
-  return input.ReadVarintSizeAsInt(&length) && length <= input.BytesUntilLimit();
+  const int start = input.CurrentPosition();
+  return input.ReadVarintSizeAsInt(&length) && length <= input.BytesUntilLimit() &&
+         input.CurrentPosition() - start <= kLongestVarint32;
 }
 
 bool AppendBytes(CodedInputStream& input, int length, std::string& out) {
@@ -135,7 +145,7 @@ bool CopyField(CodedInputStream& input, uint32_t tag, std::string& out) {
 // A message as it stands, which may be an announcement.
 struct Envelope {
   Frame frame;
-  std::optional<std::string> fragments;
+  std::optional<v1::Fragments> fragments;
 };
 
 absl::StatusOr<Envelope> DecodeMessage(CodedInputStream& input) {
@@ -145,7 +155,7 @@ absl::StatusOr<Envelope> DecodeMessage(CodedInputStream& input) {
   std::string values;
   size_t num_values = 0;
   while (input.BytesUntilLimit() > 0) {
-    const uint32_t tag = input.ReadTag();
+    const uint32_t tag = ReadTag(input);
     if (tag != kBuffersTag && tag != kMetadataTag && tag != kFragmentsTag) {
       if (tag == 0 || !CopyField(input, tag, frame.header)) return Malformed();
       continue;
@@ -160,8 +170,12 @@ absl::StatusOr<Envelope> DecodeMessage(CodedInputStream& input) {
       if (!AppendBytes(input, length, values)) return Malformed();
       if (length > 0) metadata.Describe(num_values, DType::kValue, {length});
       ++num_values;
-    } else if (!AppendBytes(input, length, message.fragments.emplace())) {
-      return Malformed();
+    } else {
+      // As in generated code, a message that is given twice is merged.
+      if (!message.fragments) message.fragments.emplace();
+      std::string bytes;
+      if (!AppendBytes(input, length, bytes) || !message.fragments->MergeFromString(bytes))
+        return Malformed();
     }
     if (frame.buffers.size() > kMaxBuffers || num_values > kMaxSamples) {
       return absl::ResourceExhaustedError(absl::StrCat("a message has over ", kMaxBuffers,
@@ -201,8 +215,11 @@ absl::Status FrameDecoder::Add(google::protobuf::io::ZeroCopyInputStream& messag
   if (!part_sizes_.empty()) return AddFragment(input);
   BW_ASSIGN_OR_RETURN(Envelope decoded, DecodeMessage(input));
   if (decoded.fragments) {
-    if (decoded.frame.buffers.empty()) return AnnounceFragments(*decoded.fragments);
-    return BadFragments("a message has both fragments and buffers");
+    const Frame& rest = decoded.frame;
+    if (!rest.header.empty() || !rest.metadata.runs.empty() || !rest.buffers.empty())
+      return BadFragments("a message has both fragments and another field");
+    const absl::Span<const uint64_t> sizes = decoded.fragments->sizes();
+    return !sizes.empty() && sizes[0] == 0 ? BadSizes() : Announce(sizes);
   }
   finished_ = std::move(decoded.frame);
   next_size_ = size;
@@ -212,13 +229,6 @@ absl::Status FrameDecoder::Add(google::protobuf::io::ZeroCopyInputStream& messag
 std::optional<Frame> FrameDecoder::TakeFinished() {
   if (finished_) next_size_.reset();
   return std::exchange(finished_, std::nullopt);
-}
-
-absl::Status FrameDecoder::AnnounceFragments(const std::string& fragments) {
-  v1::Fragments parsed;
-  if (!parsed.ParseFromString(fragments)) return Malformed();
-  if (!parsed.sizes().empty() && parsed.sizes(0) == 0) return BadSizes();
-  return Announce(parsed.sizes());
 }
 
 absl::Status FrameDecoder::Announce(absl::Span<const uint64_t> sizes) {
@@ -261,7 +271,7 @@ absl::Status FrameDecoder::Fill(size_t size, absl::FunctionRef<bool(std::byte*, 
 
 absl::Status FrameDecoder::AddFragment(CodedInputStream& input) {
   while (input.BytesUntilLimit() > 0) {
-    if (input.ReadTag() != kBuffersTag) {
+    if (ReadTag(input) != kBuffersTag) {
       return BadFragments("another message came before all the bytes that fragments announced");
     }
     int length = 0;

@@ -49,7 +49,6 @@ class FrameDecoder {
   std::optional<Frame> TakeFinished();
 
  private:
-  absl::Status AnnounceFragments(const std::string& fragments);
   absl::Status AddFragment(google::protobuf::io::CodedInputStream& input);
   // Has `read` write the next `size` bytes, a stretch at a time.
   absl::Status Fill(size_t size, absl::FunctionRef<bool(std::byte*, size_t)> read);

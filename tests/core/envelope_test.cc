@@ -86,6 +86,44 @@ TEST(EnvelopeTest, RefusesMoreBytesThanWereAnnounced) {
               Fails(absl::StatusCode::kInvalidArgument, "more bytes"));
 }
 
+TEST(EnvelopeTest, RefusesATagOrALengthOfOverFiveBytesAsGeneratedCodeDoes) {
+  // One buffer, "a", whose tag and length are padded with zero digits.
+  const auto padded = [](char value, size_t size) {
+    return static_cast<char>(value | 0x80) + std::string(size - 2, '\x80') + '\0';
+  };
+  for (const auto& [tag_size, length_size] : {std::pair(5, 5), {6, 5}, {5, 6}}) {
+    const std::string message = padded(15 << 3 | 2, tag_size) + padded(1, length_size) + "a";
+    const bool is_valid = tag_size == length_size;
+    EXPECT_EQ(v1::CollateRequest().ParseFromString(message), is_valid);
+    FrameDecoder decoder;
+    EXPECT_EQ(Feed(decoder, message).ok(), is_valid) << absl::CEscape(message);
+  }
+}
+
+std::string Announcement(uint64_t size) {
+  v1::CollateRequest request;
+  request.mutable_fragments()->add_sizes(size);
+  return request.SerializeAsString();
+}
+
+TEST(EnvelopeTest, RefusesAnAnnouncementThatWouldHideAnotherField) {
+  std::array<v1::CollateRequest, 3> others;
+  others[0].mutable_chunk();
+  others[1].add_metadata();
+  others[2].add_buffers();
+  for (const v1::CollateRequest& other : others) {
+    FrameDecoder decoder;
+    EXPECT_THAT(Feed(decoder, Announcement(2) + other.SerializeAsString()),
+                Fails(absl::StatusCode::kInvalidArgument, "both fragments and another field"));
+  }
+}
+
+TEST(EnvelopeTest, MergesFragmentsThatAreGivenTwice) {
+  FrameDecoder decoder;
+  ASSERT_EQ(Feed(decoder, Announcement(2) + Announcement(5)), absl::OkStatus());
+  EXPECT_EQ(decoder.next_size(), 7);
+}
+
 // Returns whether the message got as far as a batch.
 bool DecodeAndPad(const std::string& message) {
   FrameDecoder decoder;
