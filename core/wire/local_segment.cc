@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
+#include "core/wire/local_socket.h"
 
 namespace batchwire {
 namespace {
@@ -62,7 +63,10 @@ absl::StatusOr<std::pair<Segment, Descriptor>> Segment::Create(size_t capacity) 
 void Segment::KeepFromChildren() const { madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK); }
 
 absl::StatusOr<Segment> Segment::Map(const Descriptor& descriptor) {
-  return Map(descriptor, std::max<off_t>(lseek(descriptor.number(), 0, SEEK_END), 0));
+  const off_t size = lseek(descriptor.number(), 0, SEEK_END);
+  // Otherwise its mark would be misaligned, or lie outside it.
+  if (size <= 0 || size % Buffer::kAlignment != 0) return NotLocalProtocol();
+  return Map(descriptor, size);
 }
 
 absl::StatusOr<Segment> Segment::Map(const Descriptor& descriptor, size_t size) {

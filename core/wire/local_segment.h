@@ -16,7 +16,7 @@ class Segment {
  public:
   // For the lender. Nobody can change its size, so touching it never faults.
   static absl::StatusOr<std::pair<Segment, Descriptor>> Create(size_t capacity);
-  // For the borrower.
+  // For the borrower. Refuses a size that Create never gives.
   static absl::StatusOr<Segment> Map(const Descriptor& descriptor);
 
   size_t capacity() const { return mapping_.size() - Buffer::kAlignment; }

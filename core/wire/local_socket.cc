@@ -141,7 +141,8 @@ absl::Status RecordSocket::Wait(absl::Time deadline, std::vector<Received>& reco
 absl::Status RecordSocket::Receive() {
   std::array<char, 64 * kKiB> bytes;
   SocketMessage message(bytes.data(), bytes.size());
-  if (!takes_descriptors_) message.header.msg_controllen = 0;
+  // With its padding the room would hold a second descriptor, which nothing would close.
+  message.header.msg_controllen = takes_descriptors_ ? CMSG_LEN(sizeof(int)) : 0;
   const ssize_t size = recvmsg(socket_.number(), &message.header, MSG_CMSG_CLOEXEC);
   if (size < 0 && errno == EAGAIN) return absl::OkStatus();
   if (size <= 0) return absl::UnavailableError("the connection was lost");
