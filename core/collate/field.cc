@@ -113,7 +113,14 @@ absl::StatusOr<const Column*> ConvertColumn(const Column& column, const SampleId
                                          "are not converted; convert it before collating",
                                          DTypeName(run.dtype), DTypeName(dtype)));
     }
-    run.value_bytes = NumElements(run.shape()) * ElementSize(dtype);
+    const std::optional<size_t> bytes = ByteSize(dtype, run.shape());
+    if (!bytes) {
+      return SampleError(ids.SequenceAt(run.first), column.path,
+                         absl::StrFormat("in %s, shape %s would overflow the limit of 64 TiB for a "
+                                         "tensor; correct the shape",
+                                         DTypeName(dtype), ShapeToString(run.shape())));
+    }
+    run.value_bytes = *bytes;
     run.dtype = dtype;
     if (run.data != nullptr) scratch_bytes += run.size_bytes();
   }

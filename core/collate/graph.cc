@@ -122,11 +122,19 @@ absl::StatusOr<std::vector<int64_t>> PrepareShifts(Field& field, const Rule& rul
     if (!IsInteger(field.dtype)) field.dtype = DType::kInt64;
     return std::vector<int64_t>();
   }
+  // A plan that only checks has left the runs unpromoted.
+  Promotion promotion;
   for (const Run& run : field.runs()) {
     if (run.value_bytes == 0) continue;
     if (!IsInteger(run.dtype))
       return field.Error(run.first, absl::StrCat("indices must be integers, but got ",
                                                  DTypeName(run.dtype), "; convert them"));
+    promotion.Add(run.dtype);
+    if (promotion.Result() == DType::kFloat64) {
+      return field.Error(
+          run.first,
+          "no integer type holds both uint64 and signed indices; give all samples one dtype");
+    }
     const bool is_rows =
         run.rank == 2 && std::cmp_equal(run.extents[0], rule.steps.size()) && rule.dim % 2 != 0;
     if (rule.steps.size() > 1 && !is_rows) {

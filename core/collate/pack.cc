@@ -167,19 +167,20 @@ absl::Status PlanPacked(const Field& field, const Layout& layout, const Pattern&
 
 // Carried along, a mask of ones would let documents attend to each other.
 absl::Status DropAttentionMask(const Field& field, const Layout& layout, Plan& plan) {
+  constexpr absl::string_view kProblem =
+      "must be a vector of ones; remove the padding from samples before packing them";
+  if (field.rank() != 1) return field.Error(field.model->first, kProblem);
   for (const Run& run : field.runs()) {
     if (run.data == nullptr || run.value_bytes == 0 || plan.mode() == Plan::Mode::kMeasure)
       continue;
     const Pattern one = MakePattern(int64_t{1}, run.dtype).value_or(Pattern{});
     const size_t size = ElementSize(run.dtype);
-    if (run.rank == 1 && std::memcmp(run.data, one.data(), size) == 0 &&
+    if (std::memcmp(run.data, one.data(), size) == 0 &&
         std::memcmp(run.data, run.data + size, run.size_bytes() - size) == 0)
       continue;
     size_t at = 0;
-    while (run.rank == 1 && std::memcmp(run.data + at, one.data(), size) == 0) at += size;
-    return field.Error(
-        run.first + at / run.value_bytes,
-        "must be a vector of ones; remove the padding from samples before packing them");
+    while (std::memcmp(run.data + at, one.data(), size) == 0) at += size;
+    return field.Error(run.first + at / run.value_bytes, kProblem);
   }
   BW_RETURN_IF_ERROR(plan.AddTensor(Output::Kind::kTensor, field.path(), field.dtype, {0}));
   Placement placement{Placement::Kind::kOnes, 0, std::vector<int64_t>(field.num_samples())};

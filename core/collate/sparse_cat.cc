@@ -47,9 +47,11 @@ class SparsePlanner {
   // Whether the samples' entries mix, in the layout's order.
   bool Interleaves() const { return std::cmp_equal(dim_, 1 - major_); }
   Path PathOf(Part part) const { return PartPath(field_.path, part); }
+  // Whether they have it once sorted by row, which a plan that only measures leaves undone.
   bool AllHave(Part part) const {
-    return std::ranges::all_of(
-        matrices_, [part](const SparseMatrix& matrix) { return matrix[part].has_value(); });
+    return std::ranges::all_of(matrices_, [part](const SparseMatrix& matrix) {
+      return matrix[part] && !(matrix.layout == SparseLayout::kCsc && part == Part::kColptr);
+    });
   }
 
   // The index parts of the result. torch_sparse's caches are carried where joining them is right.

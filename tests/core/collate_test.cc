@@ -148,5 +148,16 @@ TEST(CollateTest, ConvertsAtBothEndsOfATypesRangeAndNoFurther) {
   }
 }
 
+TEST(CollateTest, RefusesToKeepAShapeThatConversionTakesPastTheLimit) {
+  const std::vector<int8_t> none;
+  const Strategy to_int16{.kind = Keep{}, .dtype = DType::kInt16};
+  const auto keep = [&](int64_t extent) {
+    return Collate({Sample().Add({"x"}, none, {0, extent})}, to_int16).status();
+  };
+  EXPECT_EQ(keep(int64_t{1} << 45), absl::OkStatus());
+  EXPECT_THAT(keep((int64_t{1} << 45) + 1),
+              Fails(kInvalid, "sample 0, field \"x\": in int16, shape"));
+}
+
 }  // namespace
 }  // namespace batchwire

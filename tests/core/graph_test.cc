@@ -81,5 +81,14 @@ TEST_F(GraphTest, RefusesBipartiteEdgesThatLackARowForEachEnd) {
               Fails(kInvalid, "indices into 2 sets of nodes need [2, n]"));
 }
 
+TEST_F(GraphTest, CheckFindsIndicesThatNoIntegerTypeHoldsTogether) {
+  const auto check = [&](const Sample& other) {
+    return PlannedSize({graphs_[0], other}, {Graph{}}, Plan::Mode::kCheck).status();
+  };
+  EXPECT_EQ(check(MakeGraph<uint32_t>(2, {0, 1})), absl::OkStatus());
+  EXPECT_THAT(check(MakeGraph<uint64_t>(2, {0, 1})),
+              Fails(kInvalid, "sample 1, field \"edge_index\": no integer type holds both"));
+}
+
 }  // namespace
 }  // namespace batchwire

@@ -19,6 +19,18 @@ inline const Column* FindColumn(const Chunk& samples, absl::string_view dotted) 
   return found == samples.columns.end() ? nullptr : &*found;
 }
 
+// The size that planning in `mode` finds for the batch.
+inline absl::StatusOr<size_t> PlannedSize(absl::Span<const Sample> samples,
+                                          const Strategy& strategy, Plan::Mode mode) {
+  ChunkBuilder builder;
+  for (const Sample& sample : samples)
+    EXPECT_EQ(builder.Add(sample.Views(/*outlives_chunk=*/false)), absl::OkStatus());
+  const Chunk chunk = builder.Finish();
+  const absl::StatusOr<Plan> plan = Must(Collator::Create(strategy)).MakePlan(chunk, {mode});
+  if (!plan.ok()) return plan.status();
+  return plan->size_bytes();
+}
+
 template <typename T = int64_t>
 std::vector<T> ValuesAt(const Batch& batch, const std::string& dotted) {
   const Output* output = batch.Find(dotted);

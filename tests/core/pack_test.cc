@@ -70,5 +70,10 @@ TEST_F(PackTest, RefusesMalformedInput) {
   EXPECT_THAT(Collate(Samples("ids"), {Pack{.length = 0}}), Fails(kInvalid, "length is 0"));
 }
 
+TEST_F(PackTest, RefusesAnAttentionMaskWithMoreAxesEvenIfItIsEmpty) {
+  EXPECT_THAT(Collate({Sample().Add({"attention_mask"}, Int64s(), {3, 0})}, {Pack{}}),
+              Fails(kInvalid, "sample 0, field \"attention_mask\": must be a vector of ones"));
+}
+
 }  // namespace
 }  // namespace batchwire

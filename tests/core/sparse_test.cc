@@ -190,5 +190,16 @@ TEST_F(SparseCatTest, NeedsValuesInAllSamplesOrNone) {
               Fails(kInvalid, "sample 1, field \"m.values\": missing"));
 }
 
+TEST_F(SparseCatTest, MeasuresNoCacheThatSortingDrops) {
+  const Int64s rows = {0, 1};
+  const Sample cached = Sample()
+                            .AddSparse({"m"}, SparseLayout::kSorted, {2, 2}, rows, cols_)
+                            .Add(PartPath({"m"}, Part::kColptr), pointers_);
+  const Sample csc = Sample().AddSparse({"m"}, SparseLayout::kCsc, {2, 2}, pointers_, cols_);
+  // Three scalars, and a row and a column for each of four entries.
+  for (const Plan::Mode mode : {Plan::Mode::kMeasure, Plan::Mode::kFull})
+    EXPECT_EQ(Must(PlannedSize({cached, csc}, {SparseCat{}}, mode)), (3 + 2 * 4) * sizeof(int64_t));
+}
+
 }  // namespace
 }  // namespace batchwire
