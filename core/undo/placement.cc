@@ -55,23 +55,31 @@ bool Fits(const Placement& placement, const TensorView& tensor, size_t count) {
   return false;
 }
 
+bool IsLayout(const Output& output) {
+  return output.path().IsSparsePart() &&
+         output.path().segments().back() == PathSegment::Of(Part::kLayout);
+}
+
+// For an output that has a placement.
+bool IsWellPlaced(const Output& output, size_t count) {
+  if (output.kind == Output::Kind::kList) return false;
+  const bool is_sparse = output.placement.kind == Placement::Kind::kSparse;
+  if (is_sparse != (IsLayout(output) && output.kind == Output::Kind::kTensor)) return false;
+  // The layout's placement stands for the other parts', which are never used.
+  return (output.path().IsSparsePart() && !is_sparse) ||
+         Fits(output.placement, output.tensor(), count);
+}
+
 }  // namespace
 
 absl::Status CheckPlacements(const Batch& batch) {
   for (const Output& output : batch.outputs) {
-    if (output.kind == Output::Kind::kList) continue;
     const bool is_placed = output.placement.kind != Placement::Kind::kNone;
-    const bool is_layout = output.path().IsSparsePart() &&
-                           output.path().segments().back() == PathSegment::Of(Part::kLayout);
-    const bool is_sparse = output.placement.kind == Placement::Kind::kSparse;
-    if (is_placed &&
-        (is_sparse != is_layout || !Fits(output.placement, output.tensor(), batch.num_samples)) &&
-        (is_layout || is_sparse || !output.path().IsSparsePart())) {
+    if (is_placed && !IsWellPlaced(output, batch.num_samples))
       return absl::DataLossError("the placement of " + Quoted(output.path()) + " does not fit it");
-    }
     const bool needs_placing = output.kind == Output::Kind::kTensor &&
                                ElementSize(output.tensor().dtype) > 0 &&
-                               (is_layout || !output.path().IsSparsePart());
+                               (IsLayout(output) || !output.path().IsSparsePart());
     if (needs_placing && !is_placed) {
       return absl::FailedPreconditionError("a custom strategy made " + Quoted(output.path()) +
                                            ", so the batch cannot be taken apart");

@@ -37,8 +37,12 @@ absl::StatusOr<Output> SliceOutput(const Output& output, size_t count, size_t be
       slice.placement = {whole.kind, whole.axis, EntriesOf(whole.extents, count, begin, end),
                          EntriesOf(whole.shifts, count, begin, end)};
   std::vector<int64_t> first_shifts = EntriesOf(whole.shifts, count, begin, begin + 1);
-  for (size_t i = 0; i < own.shifts.size(); ++i)
-    own.shifts[i] -= first_shifts[i % first_shifts.size()];
+  // Shifts wrap, as the values that they are added to do.
+  for (size_t i = 0; i < own.shifts.size(); ++i) {
+    own.shifts[i] =
+        static_cast<int64_t>(static_cast<uint64_t>(own.shifts[i]) -
+                             static_cast<uint64_t>(first_shifts[i % first_shifts.size()]));
+  }
 
   Window window(output.tensor());
   const auto first = static_cast<int64_t>(begin);

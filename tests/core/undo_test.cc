@@ -78,6 +78,26 @@ TEST_F(UndoTest, RefusesAPlacementThatReachesPastItsTensor) {
   }
 }
 
+TEST_F(UndoTest, RefusesASparsePlacementOnWhatIsNoTensorOfTheSamples) {
+  const Int64s index = {0};
+  const Sample matrix = Sample().AddSparse({"m"}, SparseLayout::kCoo, {1, 1}, index, index);
+  for (const Output::Kind kind : {Output::Kind::kList, Output::Kind::kGenerated}) {
+    Batch batch = Must(Collate({matrix}, {SparseCat{}}));
+    batch.outputs.resize(1);
+    batch.outputs[0].kind = kind;
+    const auto refuses = Fails(absl::StatusCode::kDataLoss, "the placement of \"m.layout\"");
+    EXPECT_THAT(Unbatch(batch), refuses);
+    EXPECT_THAT(Split(batch, {SparseCat{}}, 1), refuses);
+  }
+}
+
+TEST_F(UndoTest, SplitWrapsShiftsThatLieFarApart) {
+  Batch batch = Must(Collate(Samples({1, 1}), {Concat{}}));
+  batch.outputs[0].placement.shifts = {-1, INT64_MAX};
+  EXPECT_THAT(Must(Split(batch, {Concat{}}, 1)).at(0).outputs[0].placement.shifts,
+              ElementsAre(0, INT64_MIN));
+}
+
 // A batch may come from any server. The sanitizers see any read outside it.
 TEST_F(UndoTest, DamagedPlacementsGiveAnErrorOrEverySample) {
   const Int64s index = {0, 1};
