@@ -1,5 +1,9 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(batchwire VERSION 0.1.0 LANGUAGES C CXX)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "batchwire needs GCC 16 or later; set CXX to one")
+endif()
 
 option(BATCHWIRE_CUDA "Build for GPUs, if there is a CUDA compiler" ON)
 option(BATCHWIRE_PYTHON "Build the Python module" OFF)
@@ -9,7 +13,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 endif()
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -37,12 +42,14 @@ function(batchwire_library name)
   target_link_libraries(batchwire_${name} PUBLIC ${arg_DEPENDS})
 endfunction()
 
+# Debian's Abseil includes <ciso646>, which answers with a #warning.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-cpp>)
 add_subdirectory(proto)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
                     $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wthread-safety>
-                    # GCC 12 reports these in the standard library's strings and optionals.
-                    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
+                    # GCC reports it in the standard library's optionals.
+                    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
 add_subdirectory(core)
 add_subdirectory(server)
 add_subdirectory(client)

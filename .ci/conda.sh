@@ -9,19 +9,18 @@ conda_packages() {
   micromamba "$action" --quiet --yes --prefix "$directory" --override-channels -c conda-forge "$@"
 }
 
-# torch_sparse is built for an older torch, so it has an environment of its own. That shares the
-# batchwire in build/venv.
+# torch_sparse is built only for an older torch and Python, so it has an environment of its own.
 install_torch_sparse() {
-  local python
-  python=$(build/venv/bin/python -c 'import sys; print(*sys.version_info[:2], sep=".")')
-  conda_packages build/torch-sparse "python=$python" 'pytorch=*=cpu*' pytorch_geometric pytorch_sparse \
+  conda_packages build/torch-sparse python=3.12 pip 'pytorch=*=cpu*' pytorch_geometric pytorch_sparse \
     hypothesis pytest pytest-timeout
-  ln -sfnr {build/venv,build/torch-sparse}"/lib/python$python/site-packages/batchwire"
+  python_packages build/torch-sparse build
+  install_package build/torch-sparse --ignore-requires-python
 }
 
-# Installs CUDA's compiler and static runtime, and sets `nvcc`.
+# Installs CUDA's compiler and static runtime, and sets `nvcc`. It can't use GCC 16 for host code.
 install_cuda() {
   conda_packages build/cuda cuda-version=13.0 cuda-cccl cuda-cudart-dev cuda-cudart-static \
-    cuda-cuobjdump cuda-driver-dev cuda-nvcc-impl cuda-nvcc-tools
+    cuda-cuobjdump cuda-driver-dev cuda-nvcc-impl cuda-nvcc-tools gxx_impl_linux-64=15
+  export CUDAHOSTCXX=$PWD/build/cuda/bin/x86_64-conda-linux-gnu-g++
   nvcc=$PWD/build/cuda/bin/nvcc
 }

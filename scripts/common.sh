@@ -30,8 +30,14 @@ python_packages() {
 }
 
 install_toolchain() {
-  system_packages ccache cmake g++ libabsl-dev libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev \
-    ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc python3-dev python3-venv
+  system_packages ccache libabsl-dev libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libssl-dev \
+    ninja-build openssl pkg-config protobuf-compiler protobuf-compiler-grpc
+}
+
+# Builds the package and the program into an environment: install_package DIR [PIP_OPTION...]
+install_package() {
+  CMAKE_CXX_COMPILER_LAUNCHER=ccache "$1/bin/pip" install --quiet --no-build-isolation \
+    -C build-dir="$1-build" "${@:2}" .
 }
 
 # Builds the package and the program into build/venv, with these further groups, and puts that
@@ -41,7 +47,7 @@ install_batchwire() {
   python_packages build/venv build "$@"
   export PATH=$PWD/build/venv/bin:$PATH
   echo "Building batchwire, which takes a few minutes the first time"
-  CMAKE_CXX_COMPILER_LAUNCHER=ccache pip install --quiet --no-build-isolation -C build-dir=build/python .
+  install_package build/venv
 }
 
 # Builds the C++ tests with a preset of CMakePresets.json. Further arguments go to the build.

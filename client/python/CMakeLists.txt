@@ -1,4 +1,5 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+# The checks on GPU hosts and against torch_sparse have to run on older Pythons than the package's.
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 
 # nanobind and DLPack's header come from the Python packages that pyproject.toml requires.
 function(find_python_package name result)
