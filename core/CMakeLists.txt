@@ -11,6 +11,10 @@ batchwire_library(collate
           collate/spec.cc collate/stack.cc
   DEPENDS batchwire::tensor absl::time)
 
+batchwire_library(progress
+  SOURCES progress/history.cc progress/sequence_set.cc
+  DEPENDS batchwire::collate absl::btree)
+
 add_subdirectory(device)
 
 batchwire_library(execute
@@ -25,9 +29,10 @@ batchwire_library(undo
 batchwire_library(wire
   SOURCES wire/data_codec.cc wire/envelope.cc wire/local_client.cc wire/local_descriptor.cc
           wire/local_loans.cc wire/local_segment.cc wire/local_socket.cc wire/local_stream.cc
-          wire/memory_stream.cc wire/spec_codec.cc
-  DEPENDS batchwire::collate batchwire::messages)
+          wire/memory_stream.cc wire/progress_codec.cc wire/spec_codec.cc
+  DEPENDS batchwire::progress batchwire::messages)
 
+find_package(OpenSSL REQUIRED)
 batchwire_library(grpc_stream
-  SOURCES wire/grpc_stream.cc
-  DEPENDS batchwire::wire gRPC::grpc++ absl::synchronization)
+  SOURCES wire/grpc_stream.cc wire/security.cc
+  DEPENDS batchwire::wire gRPC::grpc++ OpenSSL::SSL absl::synchronization)

@@ -2,7 +2,8 @@
 set(CMAKE_UNITY_BUILD OFF)
 
 set(with_services batchwire/v1/service.proto grpc/health/v1/health.proto)
-set(protos batchwire/v1/data.proto batchwire/v1/session.proto batchwire/v1/spec.proto ${with_services})
+set(protos batchwire/v1/data.proto batchwire/v1/progress.proto batchwire/v1/session.proto
+           batchwire/v1/spec.proto ${with_services})
 set(out ${CMAKE_CURRENT_BINARY_DIR})
 list(TRANSFORM protos REPLACE "(.*)\\.proto" "${out}/\\1.pb.cc" OUTPUT_VARIABLE messages)
 list(TRANSFORM with_services REPLACE "(.*)\\.proto" "${out}/\\1.grpc.pb.cc" OUTPUT_VARIABLE stubs)

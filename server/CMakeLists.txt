@@ -4,17 +4,22 @@ batchwire_library(batching
   DEPENDS batchwire::collate absl::flat_hash_set)
 
 batchwire_library(session
-  SOURCES session/allowance.cc session/budget.cc session/intake.cc session/outbox.cc
-          session/pipeline.cc session/roster.cc session/schema.cc session/session.cc
-          session/session_consumers.cc session/session_producers.cc session/step_order.cc
-  DEPENDS batchwire::batching)
+  SOURCES session/allowance.cc session/budget.cc session/custody.cc session/intake.cc
+          session/intake_recovery.cc session/journal.cc session/outbox.cc session/pipeline.cc
+          session/replay.cc session/reunion.cc session/roster.cc session/schema.cc
+          session/session.cc session/session_consumers.cc session/session_producers.cc
+          session/session_recovery.cc session/sieve.cc session/size_limits.cc session/step_order.cc
+  DEPENDS batchwire::batching batchwire::progress)
+set_target_properties(batchwire_session PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 batchwire_library(service
-  SOURCES batch_sender.cc call.cc delivery.cc embedded.cc registry.cc sample_receiver.cc service.cc
+  SOURCES batch_sender.cc call.cc delivery.cc embedded.cc joining.cc registry.cc
+          sample_receiver.cc service.cc
   DEPENDS batchwire::session batchwire::execute batchwire::wire)
 
 batchwire_library(server
-  SOURCES flags.cc health.cc listen.cc local_pool.cc local_server.cc plugin_loader.cc server.cc
+  SOURCES flags.cc grpc_security.cc grpc_server.cc health.cc listen.cc local_pool.cc local_server.cc
+          plugin_loader.cc server.cc token_file.cc
   DEPENDS batchwire::service batchwire::grpc_stream batchwire::stubs gRPC::grpc++_reflection
           absl::synchronization ${CMAKE_DL_LIBS})
 

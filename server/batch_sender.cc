@@ -5,6 +5,25 @@
 
 namespace batchwire {
 
+namespace {
+
+// A resumable consumer always reads, so that it learns at once of a lost connection. These bound
+// what it has to hold, but large batches never wait behind fewer than kLeastInFlight.
+constexpr size_t kMostBytesInFlight = 16 * kMiB;
+constexpr size_t kLeastInFlight = 3;
+constexpr size_t kMostInFlight = 2048;
+
+}  // namespace
+
+BatchSender::BatchSender(SharedSession& shared, const Session::Place& place, Position acknowledged,
+                         Options options)
+    : shared_(shared),
+      index_(place.index),
+      options_(options),
+      acknowledged_(acknowledged),
+      sent_(place.position),
+      joined_(place.position) {}
+
 BatchSender::~BatchSender() {
   shared_.With(
       [&](Session& session) { session.LeaveConsumer(index_, is_dismissed_, absl::Now()); });
@@ -13,31 +32,65 @@ BatchSender::~BatchSender() {
 void BatchSender::Acknowledge(Position position) {
   if (position <= acknowledged_) return;
   acknowledged_ = std::min(position, sent_);
+  for (; !in_flight_.empty() && in_flight_.front().first < position; in_flight_.pop_front())
+    bytes_in_flight_ -= in_flight_.front().second;
   shared_.With([&](Session& session) { session.Acknowledge(index_, position, absl::Now()); });
+}
+
+void BatchSender::AcknowledgeRoll(uint64_t version) {
+  shared_.With([&](Session& session) { session.AcknowledgeRoll(index_, version); });
+}
+
+bool BatchSender::HasWindow() const {
+  return acknowledged_ >= joined_ && in_flight_.size() < kMostInFlight &&
+         (bytes_in_flight_ < kMostBytesInFlight || in_flight_.size() < kLeastInFlight);
 }
 
 std::optional<Frame> BatchSender::Next() {
   while (!end_) {
     if (!options_.is_resumable) Acknowledge(sent_);
-    Session::Turn turn =
-        shared_.With([&](Session& session) { return session.Next(index_, absl::Now()); });
+    std::optional<Roll> roll;
+    Position retired;
+    Session::Turn turn = shared_.With([&](Session& session) {
+      roll = session.TakeRoll(index_);
+      retired = session.retired();
+      return roll || !(HasWindow() || session.IsOverFor(index_))
+                 ? Session::Turn()
+                 : session.Next(index_, absl::Now());
+    });
+    if (roll) {
+      v1::ConsumeResponse response;
+      Encode(*roll, *response.mutable_roll());
+      return Frame{response.SerializeAsString()};
+    }
     if (auto* order = std::get_if<StepOrder>(&turn)) {
       PlanStep(std::move(*order));
     } else if (auto* planned = std::get_if<PlannedBatch>(&turn)) {
-      if (std::optional<Frame> frame = Deliver(std::move(*planned))) return frame;
+      if (std::optional<Frame> frame = Deliver(std::move(*planned), retired)) return frame;
     } else if (auto* status = std::get_if<absl::Status>(&turn)) {
       end_ = std::move(*status);
-    } else if (std::holds_alternative<Session::EpochEnd>(turn)) {
-      sent_ = {sent_.epoch + 1, 0};
+    } else if (const auto* epoch_end = std::get_if<Session::EpochEnd>(&turn)) {
+      sent_ = epoch_end->record->next();
       if (!options_.sends_epoch_ends) continue;
       v1::ConsumeResponse response;
-      Encode(shared_.With(std::mem_fn(&Session::summary)), *response.mutable_epoch_end());
-      return Frame{response.SerializeAsString()};
+      Encode(*epoch_end->record->epoch_end, *response.mutable_epoch_end());
+      return WithRecord({response.SerializeAsString()}, *epoch_end->record, retired);
     } else {
       break;
     }
   }
   return std::nullopt;
+}
+
+Frame BatchSender::WithRecord(Frame frame, const StepRecord& record, Position retired) {
+  if (!options_.sends_records) return frame;
+  v1::ConsumeResponse response;
+  Encode(record, *response.mutable_record());
+  if (options_.is_resumable) Encode(retired, *response.mutable_retired());
+  response.AppendToString(&frame.header);
+  if (options_.is_resumable)
+    bytes_in_flight_ += in_flight_.emplace_back(record.position, frame.size_bytes()).second;
+  return frame;
 }
 
 void BatchSender::PlanStep(StepOrder order) {
@@ -48,11 +101,12 @@ void BatchSender::PlanStep(StepOrder order) {
   shared_.With([&](Session& session) { session.Complete(std::move(result), absl::Now()); });
 }
 
-std::optional<Frame> BatchSender::Deliver(PlannedBatch planned) {
-  sent_ = {planned.batch.epoch, planned.batch.step + 1};
+std::optional<Frame> BatchSender::Deliver(PlannedBatch planned, Position retired) {
+  const History::Record record = std::move(planned.record);
+  sent_ = record->next();
   const Delivery delivery(planned, shared_.spec().device, options_.shares_memory);
   absl::StatusOr<Frame> frame = delivery.Run(std::move(planned));
-  if (frame.ok()) return *std::move(frame);
+  if (frame.ok()) return WithRecord(*std::move(frame), *record, retired);
   shared_.With([&](Session& session) { session.Fail(frame.status(), absl::Now()); });
   return std::nullopt;
 }

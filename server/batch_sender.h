@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 
 #include "core/wire/frame.h"
@@ -14,34 +15,35 @@ class BatchSender {
     // If not, whatever was returned counts as acknowledged when Next is called again.
     bool is_resumable = false;
     bool sends_epoch_ends = true;
+    bool sends_records = false;
     // As in Stream.
     bool shares_memory = false;
   };
 
-  // The consumer has joined. It leaves when this is destroyed.
-  BatchSender(SharedSession& shared, Session::Place place, Options options)
-      : shared_(shared),
-        index_(place.index),
-        options_(options),
-        acknowledged_(place.position),
-        sent_(place.position) {}
+  // The consumer has joined, and has acknowledged what is before `acknowledged`. It leaves when
+  // this is destroyed.
+  BatchSender(SharedSession& shared, const Session::Place& place, Position acknowledged,
+              Options options);
   BatchSender(const BatchSender&) = delete;
   BatchSender& operator=(const BatchSender&) = delete;
   ~BatchSender();
 
-  // The next batch or end of an epoch, as a ConsumeResponse, if there is one yet.
+  // The next batch, end of an epoch or roll, as a ConsumeResponse, if there is one yet.
   std::optional<Frame> Next();
   // Set when there will be no more.
   const std::optional<absl::Status>& end() const { return end_; }
   Frame SummaryFrame();
 
   void Acknowledge(Position position);
+  void AcknowledgeRoll(uint64_t version);
   // Says that the consumer leaves on purpose.
   void Dismiss() { is_dismissed_ = true; }
 
  private:
   void PlanStep(StepOrder order);
-  std::optional<Frame> Deliver(PlannedBatch planned);
+  std::optional<Frame> Deliver(PlannedBatch planned, Position retired);
+  Frame WithRecord(Frame frame, const StepRecord& record, Position retired);
+  bool HasWindow() const;
 
   SharedSession& shared_;
   const uint32_t index_;
@@ -49,6 +51,11 @@ class BatchSender {
   Position acknowledged_;
   // After all that was returned.
   Position sent_;
+  // After what the consumer had when it joined.
+  const Position joined_;
+  // For a resumable one: each frame that it hasn't acknowledged, with its size.
+  std::deque<std::pair<Position, size_t>> in_flight_;
+  size_t bytes_in_flight_ = 0;
   std::optional<absl::Status> end_;
   bool is_dismissed_ = false;
 };

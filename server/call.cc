@@ -1,6 +1,5 @@
 #include "server/call.h"
 
-#include "batchwire/v1/service.pb.h"
 #include "core/base/status_macros.h"
 #include "core/wire/envelope.h"
 #include "core/wire/session_codec.h"
@@ -12,6 +11,9 @@ namespace {
 // How far the server reads past finished batches for a client that may write before it reads.
 constexpr size_t kMostReadAhead = 64 * kMiB;
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
+constexpr absl::Duration kJoinInterval = absl::Milliseconds(2);
+// What decoding an opening message may take, for each of its bytes.
+constexpr size_t kOpeningGrowth = 16;
 
 absl::Status NoOpening(Method method) {
   return absl::FailedPreconditionError(absl::StrCat("the stream has no ",
@@ -36,8 +38,12 @@ absl::Status OutOfPlace(bool is_opening, absl::string_view opening, absl::string
 
 }  // namespace
 
-Call::Call(Service& service, Method method, Stream& stream)
-    : service_(service), method_(method), stream_(stream), account_(service.budget()) {}
+Call::Call(Service& service, Method method, Stream& stream, std::string identity)
+    : service_(service),
+      method_(method),
+      stream_(stream),
+      identity_(std::move(identity)),
+      account_(service.budget()) {}
 
 void Call::Shutdown() {
   shutdown_ = true;
@@ -50,7 +56,7 @@ void Call::Wake() {
 }
 
 void Call::Run() {
-  if (!account_.RequestForGood(service_.options().call_overhead_bytes)) {
+  if (!input_end_ && !account_.RequestForGood(service_.options().call_overhead_bytes)) {
     EndInput(
         absl::ResourceExhaustedError(
             "the server has no memory for another call; retry later, or raise its --max-memory"),
@@ -58,13 +64,9 @@ void Call::Run() {
   }
   while (!stream_.IsOver()) {
     const absl::Time now = absl::Now();
-    if (shutdown_.exchange(false)) {
-      const absl::Status status = absl::UnavailableError("the server is shutting down");
-      if (shared_ != nullptr) shared_->With([&](Session& session) { session.Finish(status, now); });
-      if (!sender_) EndInput(status, now);
-    }
+    ObeySignals(now);
     has_news_ = false;
-    if (Send() || Receive(now)) {
+    if (Send() || (joining_ ? ContinueJoining(now) : Receive(now))) {
       waiting_since_ = absl::InfiniteFuture();
     } else if (!CheckPatience(now) && !has_news_) {
       Wait(now);
@@ -74,9 +76,28 @@ void Call::Run() {
     receiver_->TakeMarker(v1::ProduceRequest::MARKER_FINISH, absl::Now()).IgnoreError();
 }
 
+void Call::ObeySignals(absl::Time now) {
+  if (eviction_.load() && eviction_.exchange(false)) Withdraw("the client has connected again");
+  if (!shutdown_.load() || !shutdown_.exchange(false)) return;
+  const absl::Status status = absl::UnavailableError("the server is shutting down");
+  if (is_lasting_) return Withdraw(status.message());
+  if (shared_ != nullptr) shared_->With([&](Session& session) { session.Finish(status, now); });
+  if (!sender_) EndInput(status, now);
+}
+
+void Call::Withdraw(absl::string_view reason) {
+  stream_.DiscardInput();
+  may_have_finished_ = false;
+  joining_.reset();
+  sender_.reset();
+  receiver_.reset();
+  shared_ = nullptr;
+  input_end_ = absl::UnavailableError(reason);
+}
+
 void Call::Wait(absl::Time now) {
-  const absl::Time patience =
-      std::min(now + kLongestWait, waiting_since_ + service_.options().grace);
+  const absl::Time patience = std::min(now + (joining_ ? kJoinInterval : kLongestWait),
+                                       waiting_since_ + service_.limits().grace);
   // Of many producers, only those that wait for room need to keep the session's time.
   const bool keeps_time = sender_ || (receiver_ && receiver_->is_blocked());
   const absl::Time deadline =
@@ -90,10 +111,12 @@ void Call::Wait(absl::Time now) {
 bool Call::Send() {
   if (!stream_.CanWrite()) return false;
   std::optional<Frame> frame = std::exchange(welcome_, std::nullopt);
-  if (!frame && receiver_) frame = receiver_->TakeResponse();
+  if (joining_) return false;
+  const bool has_ended = sender_ && sender_->end();
+  if (!frame && receiver_) frame = receiver_->TakeResponse(is_lasting_ && !has_ended);
   if (!frame && sender_) frame = sender_->Next();
   // Planning may have skipped samples, whose reports come before the end.
-  if (!frame && sender_ && sender_->end() && receiver_) frame = receiver_->TakeResponse();
+  if (!frame && sender_ && sender_->end() && receiver_) frame = receiver_->TakeResponse(false);
   if (!frame && sender_ && sender_->end() && !std::exchange(summary_sent_, true))
     frame = sender_->SummaryFrame();
   if (frame) {
@@ -101,8 +124,14 @@ bool Call::Send() {
     return true;
   }
   const std::optional<absl::Status>& end = sender_ ? sender_->end() : input_end_;
-  if (end) stream_.Close(*end);
-  return end.has_value();
+  if (!end || (end->ok() && !MayClose())) return false;
+  stream_.Close(*end);
+  return true;
+}
+
+bool Call::MayClose() {
+  return method_ != Method::kProduce || !is_lasting_ || !receiver_ ||
+         shared_->With([&](Session& session) { return session.IsDismissed(receiver_->index()); });
 }
 
 bool Call::Receive(absl::Time now) {
@@ -117,11 +146,8 @@ bool Call::Receive(absl::Time now) {
     error = shared_->With(std::mem_fn(&Session::input_error));
   if (error.ok() && (!receiver_ || is_allowed(receiver_->Offer(now)))) {
     incoming = stream_.Read([&](size_t bytes) {
-      if (receiver_) return is_allowed(receiver_->MayRead(bytes, now));
-      if (bytes > kLargestRequest)
-        error =
-            absl::ResourceExhaustedError("a message that has no samples is over the limit of 1MiB");
-      return error.ok();
+      error = CheckSize(bytes);
+      return error.ok() && (!receiver_ || is_allowed(receiver_->MayRead(bytes, now)));
     });
   }
   if (incoming.frame) error = Handle(*std::move(incoming.frame), now);
@@ -130,14 +156,38 @@ bool Call::Receive(absl::Time now) {
   return incoming.frame || input_end_;
 }
 
+absl::Status Call::CheckSize(size_t bytes) {
+  if (bytes <= kLargestRequest) return absl::OkStatus();
+  const ServerLimits& limits = service_.limits();
+  if (receiver_) {
+    // A message may hold many small samples, and a sample has its description beside it.
+    if (bytes <= limits.max_message_bytes + limits.sizes.sample_bytes + limits.sizes.metadata_bytes)
+      return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a message of ", bytes, " bytes is over the server's --max-sample of ",
+                     limits.sizes.sample_bytes, "; raise that, or send smaller samples"));
+  }
+  // Only an opening that says where to go on from can be large.
+  if (shared_ == nullptr && bytes <= limits.max_message_bytes &&
+      account_.RequestForGood(service_.options().call_overhead_bytes + kOpeningGrowth * bytes))
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("a message that has no samples, of ", bytes,
+                   " bytes, is too large for the server's --max-message or --max-memory"));
+}
+
 void Call::HandleEnd(const absl::Status& status, absl::Time now) {
   if (shared_ == nullptr) return EndInput(status.ok() ? NoOpening(method_) : status, now);
   // A resumable producer that was cut off among fragments may yet come back.
   if (!status.ok() && !is_resumable_) return EndInput(status, now);
   input_end_ = status;
   if (method_ == Method::kCollate) {
-    shared_->With([&](Session& session) { session.Finish(status, now); });
-  } else if (receiver_ && !receiver_->is_finished()) {
+    // The consumer gets any error.
+    receiver_->Finish(sent_before_, now).IgnoreError();
+  } else if (receiver_ && receiver_->is_finished()) {
+    // It reads no more, though it may stay until its samples have retired.
+    account_.Update(0);
+  } else if (receiver_) {
     may_have_finished_ = !is_resumable_;
     if (is_resumable_ && status.ok())
       input_end_ = absl::FailedPreconditionError(
@@ -148,6 +198,7 @@ void Call::HandleEnd(const absl::Status& status, absl::Time now) {
 void Call::EndInput(absl::Status status, absl::Time now) {
   if (input_end_) return;
   stream_.DiscardInput();
+  joining_.reset();
   if (!status.ok() && shared_ != nullptr) {
     shared_->With([&](Session& session) {
       if (method_ == Method::kCollate) session.Finish(status, now);
@@ -160,11 +211,11 @@ void Call::EndInput(absl::Status status, absl::Time now) {
 }
 
 bool Call::CheckPatience(absl::Time now) {
-  const absl::Duration grace = service_.options().grace;
+  const absl::Duration grace = service_.limits().grace;
   const bool is_deadlocked = may_deadlock_ && receiver_->is_blocked() && !stream_.CanWrite();
   const bool is_stalled = method_ == Method::kProduce && receiver_ &&
                           receiver_->receiving_since() != absl::InfiniteFuture();
-  if (input_end_ || (shared_ != nullptr && !is_deadlocked && !is_stalled)) {
+  if (input_end_ || joining_ || (shared_ != nullptr && !is_deadlocked && !is_stalled)) {
     waiting_since_ = absl::InfiniteFuture();
     return false;
   }
@@ -191,102 +242,110 @@ absl::Status Call::Handle(Frame frame, absl::Time now) {
 
 absl::Status Call::HandleCollate(Frame frame, absl::Time now) {
   BW_ASSIGN_OR_RETURN(const auto request, Parse<v1::CollateRequest>(frame));
-  if (shared_ != nullptr) {
-    if (request.has_chunk()) return receiver_->TakeChunk(request.chunk(), std::move(frame));
-    if (request.has_invalid()) return receiver_->TakeInvalid(request.invalid(), now);
-    return OutOfPlace(request.has_spec(), "spec", "chunk");
-  }
-  if (!request.has_spec()) return NoOpening(method_);
-  BW_ASSIGN_OR_RETURN(Spec spec, service_.ReadSpec(request.spec()));
-  BW_RETURN_IF_ERROR(ValidateRoundTrip(spec));
-  const Session::Options options{service_.options().grace,
-                                 request.concurrent_reads() ? 0 : kMostReadAhead};
-  BW_ASSIGN_OR_RETURN(std::unique_ptr<Session> session,
-                      Session::Create(std::move(spec), service_.budget(), options, now));
-  const Applicant applicant{.wake = [this] { Wake(); }};
-  BW_ASSIGN_OR_RETURN(const Session::Place producer, session->JoinProducer(applicant, now));
-  BW_ASSIGN_OR_RETURN(const Session::Place consumer, session->JoinConsumer(applicant, now));
-  shared_ = std::make_shared<SharedSession>(std::move(session));
-  receiver_.emplace(*shared_, producer);
-  sender_.emplace(
-      *shared_, consumer,
-      BatchSender::Options{.sends_epoch_ends = false, .shares_memory = stream_.SharesMemory()});
-  may_deadlock_ = !request.concurrent_reads();
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::shared_ptr<SharedSession>> Call::Find(const v1::Join& join,
-                                                          v1::Welcome& welcome) {
-  if (!join.required_features().empty()) {
-    return absl::UnimplementedError(absl::StrCat(
-        "unknown feature ", Quoted(join.required_features(0)), "; upgrade the server"));
-  }
-  BW_ASSIGN_OR_RETURN(const std::shared_ptr<NamedSession> named,
-                      service_.registry().Find(join.session()));
-  welcome.set_boot_id(service_.boot_id());
-  welcome.set_generation(named->id.generation());
-  is_resumable_ = join.resumable();
-  return std::shared_ptr<SharedSession>(named, &named->shared);
-}
-
-Applicant Call::ApplicantOf(const v1::Join& join) {
-  return {join.has_index() ? std::optional(join.index()) : std::nullopt,
-          join.replica(),
-          join.instance(),
-          join.resumable(),
-          join.replayable(),
-          [this] { Wake(); }};
+  if (shared_ == nullptr)
+    return request.has_spec() ? OpenRoundTrip(request, now) : NoOpening(method_);
+  if (request.has_position()) receiver_->MoveTo(Decode(request.position()));
+  if (request.has_chunk()) return receiver_->TakeChunk(request.chunk(), std::move(frame));
+  if (request.has_invalid()) return receiver_->TakeInvalid(request.invalid(), now);
+  return OutOfPlace(request.has_spec(), "spec", "chunk");
 }
 
 absl::Status Call::HandleProduce(Frame frame, absl::Time now) {
   BW_ASSIGN_OR_RETURN(const auto request, Parse<v1::ProduceRequest>(frame));
-  if (shared_ != nullptr) {
-    if (request.has_position()) receiver_->MoveTo(Decode(request.position()));
-    if (request.has_chunk()) return receiver_->TakeChunk(request.chunk(), std::move(frame));
-    if (request.has_invalid()) return receiver_->TakeInvalid(request.invalid(), now);
-    if (request.has_marker()) return receiver_->TakeMarker(request.marker(), now);
-    return OutOfPlace(request.has_join(), "join", "chunk");
-  }
-  if (!request.has_join()) return NoOpening(method_);
-  v1::ProduceResponse response;
-  v1::Welcome& welcome = *response.mutable_welcome();
-  BW_ASSIGN_OR_RETURN(const std::shared_ptr<SharedSession> shared, Find(request.join(), welcome));
-  BW_ASSIGN_OR_RETURN(const Session::Place place, shared->With([&](Session& session) {
-    welcome.set_chunk_bytes(session.chunk_bytes());
-    return session.JoinProducer(ApplicantOf(request.join()), now);
-  }));
-  receiver_.emplace(*(shared_ = shared), place);
-  welcome.set_index(place.index);
-  Encode(place.position, *welcome.mutable_position());
-  welcome_ = {response.SerializeAsString()};
-  return absl::OkStatus();
+  if (shared_ == nullptr)
+    return request.has_join() ? BeginJoining(request.join()) : NoOpening(method_);
+  if (request.has_position()) receiver_->MoveTo(Decode(request.position()));
+  if (request.has_chunk()) return receiver_->TakeChunk(request.chunk(), std::move(frame));
+  if (request.has_invalid()) return receiver_->TakeInvalid(request.invalid(), now);
+  if (request.has_marker()) return receiver_->TakeMarker(request.marker(), now);
+  return OutOfPlace(request.has_join(), "join", "chunk");
 }
 
 absl::Status Call::HandleConsume(const Frame& frame, absl::Time now) {
   BW_ASSIGN_OR_RETURN(const auto request, Parse<v1::ConsumeRequest>(frame));
-  if (shared_ != nullptr) {
-    if (!request.has_acknowledged() && !request.has_leave())
-      return OutOfPlace(request.has_join(), "join", "position");
-    sender_->Acknowledge(Decode(request.has_leave() ? request.leave() : request.acknowledged()));
-    if (!request.has_leave()) return absl::OkStatus();
+  if (shared_ == nullptr)
+    return request.has_join() ? BeginJoining(request.join()) : NoOpening(method_);
+  if (request.has_roll_version()) {
+    sender_->AcknowledgeRoll(request.roll_version());
+  } else if (request.has_acknowledged()) {
+    sender_->Acknowledge(Decode(request.acknowledged()));
+  } else if (request.has_leave()) {
+    sender_->Acknowledge(Decode(request.leave()));
     sender_->Dismiss();
     EndInput(absl::OkStatus(), now);
-    return absl::OkStatus();
+  } else {
+    return OutOfPlace(request.has_join(), "join", "position");
   }
-  if (!request.has_join()) return NoOpening(method_);
-  v1::ConsumeResponse response;
-  v1::Welcome& welcome = *response.mutable_welcome();
-  BW_ASSIGN_OR_RETURN(const std::shared_ptr<SharedSession> shared, Find(request.join(), welcome));
-  BW_ASSIGN_OR_RETURN(const Session::Place place, shared->With([&](Session& session) {
-    return session.JoinConsumer(ApplicantOf(request.join()), now);
-  }));
-  sender_.emplace(
-      *(shared_ = shared), place,
-      BatchSender::Options{.is_resumable = is_resumable_, .shares_memory = stream_.SharesMemory()});
-  welcome.set_index(request.join().index());
-  Encode(place.position, *welcome.mutable_position());
+  return absl::OkStatus();
+}
+
+absl::Status Call::OpenRoundTrip(const v1::CollateRequest& request, absl::Time now) {
+  BW_RETURN_IF_ERROR(service_.CheckNotDraining());
+  BW_ASSIGN_OR_RETURN(Spec spec, service_.ReadSpec(request.spec()));
+  BW_RETURN_IF_ERROR(ValidateRoundTrip(spec));
+  BW_ASSIGN_OR_RETURN(Checkpoint resume, Decode(request.restart().resume()));
+  resume.num_producers = 1;
+  const Session::Options options =
+      SessionOptions(service_.limits(), request.concurrent_reads() ? 0 : kMostReadAhead, false);
+  BW_ASSIGN_OR_RETURN(
+      std::unique_ptr<Session> session,
+      Session::Create(std::move(spec), service_.budget(), options, now, {std::move(resume)}));
+
+  is_lasting_ = request.has_restart();
+  sent_before_ = Decode(request.restart().sent());
+  Applicant applicant{.wake = [this] { Wake(); }};
+  BW_ASSIGN_OR_RETURN(const Session::Place consumer, session->JoinConsumer(applicant, now));
+  applicant.is_lasting = is_lasting_;
+  BW_ASSIGN_OR_RETURN(const Session::Place producer,
+                      session->JoinProducer(applicant, now, Recollection{.sent = sent_before_}));
+  shared_ = std::make_shared<SharedSession>(std::move(session));
+  receiver_.emplace(*shared_, producer);
+  sender_.emplace(*shared_, consumer, consumer.position,
+                  BatchSender::Options{.sends_epoch_ends = false,
+                                       .sends_records = is_lasting_,
+                                       .shares_memory = stream_.SharesMemory()});
+  may_deadlock_ = !request.concurrent_reads();
+  if (!is_lasting_) return absl::OkStatus();
+  v1::CollateResponse response;
+  response.mutable_welcome()->set_grace_seconds(absl::ToDoubleSeconds(service_.limits().grace));
+  Encode(producer.position, *response.mutable_welcome()->mutable_position());
   welcome_ = {response.SerializeAsString()};
   return absl::OkStatus();
+}
+
+absl::Status Call::BeginJoining(const v1::Join& join) {
+  is_resumable_ = join.resumable();
+  is_lasting_ = join.resumable() && join.has_origin();
+  const auto evict = [this] {
+    if (!eviction_.exchange(true)) stream_.Wake();
+  };
+  BW_ASSIGN_OR_RETURN(
+      joining_, Joining::Begin(service_, identity_, method_, join, [this] { Wake(); }, evict));
+  return absl::OkStatus();
+}
+
+bool Call::ContinueJoining(absl::Time now) {
+  if (shared_ == nullptr) {
+    const absl::StatusOr<std::optional<Session::Place>> place = joining_->TakePlace(now);
+    if (!place.ok() || joining_->is_dismissed()) {
+      EndInput(place.status(), now);
+      return true;
+    }
+    if (!*place) return false;
+    shared_ = joining_->shared();
+    account_.Update(service_.options().call_overhead_bytes);
+    if (method_ == Method::kProduce) {
+      receiver_.emplace(*shared_, **place);
+    } else {
+      sender_.emplace(*shared_, **place, joining_->acknowledged(),
+                      BatchSender::Options{.is_resumable = is_resumable_,
+                                           .sends_records = is_resumable_,
+                                           .shares_memory = stream_.SharesMemory()});
+    }
+  }
+  welcome_ = joining_->TakeWelcome();
+  if (welcome_) joining_.reset();
+  return welcome_.has_value();
 }
 
 }  // namespace batchwire

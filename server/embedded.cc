@@ -11,7 +11,8 @@ namespace {
 
 std::shared_ptr<Service> StartService() {
   const auto memory_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  return {new Service({memory_bytes}), [process = ProcessMark()](const Service* service) {
+  return {new Service({{.max_memory_bytes = memory_bytes, .expiry = absl::InfiniteDuration()}}),
+          [process = ProcessMark()](const Service* service) {
             if (!process.IsInherited()) delete service;
           }};
 }
@@ -26,8 +27,10 @@ Connector EmbeddedServer() {
           "this embedded server's sessions belong to the process that this one was forked from; "
           "to share a session between processes, give the client a server's address");
     }
-    return StartMemoryCall([service = process.IsInherited() ? StartService() : own,
-                            method](Stream& stream) { service->Serve(method, stream); });
+    return StartMemoryCall(
+        [service = process.IsInherited() ? StartService() : own, method](Stream& stream) {
+          service->Serve(method, stream, kDefaultIdentity);
+        });
   };
 }
 

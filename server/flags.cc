@@ -45,6 +45,36 @@ bool ParseDuration(absl::string_view text, absl::Duration& duration) {
   return true;
 }
 
+bool ParseCount(absl::string_view text, size_t most, size_t& count) {
+  return absl::SimpleAtoi(text, &count) && count >= 1 && count <= most;
+}
+
+template <std::string SecurityOptions::* path>
+bool ParsePath(absl::string_view text, ServerOptions& options) {
+  options.security.*path = std::string(text);
+  return !text.empty();
+}
+
+template <size_t SizeLimits::* limit>
+bool ParseSizeLimit(absl::string_view text, ServerOptions& options) {
+  return ParseSize(text, options.limits.sizes.*limit);
+}
+
+template <size_t SizeLimits::* limit>
+bool ParseLowered(absl::string_view text, ServerOptions& options) {
+  return ParseCount(text, SizeLimits().*limit, options.limits.sizes.*limit);
+}
+
+template <size_t ServerLimits::* limit>
+bool ParseCountLimit(absl::string_view text, ServerOptions& options) {
+  return ParseCount(text, SIZE_MAX, options.limits.*limit);
+}
+
+template <absl::Duration ServerLimits::* limit>
+bool ParseTimeLimit(absl::string_view text, ServerOptions& options) {
+  return ParseDuration(text, options.limits.*limit);
+}
+
 struct Flag {
   std::string Variable() const {
     return "BATCHWIRE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}}));
@@ -56,7 +86,7 @@ struct Flag {
   bool (*parse)(absl::string_view, ServerOptions&);
 };
 
-constexpr std::array<Flag, 8> kFlags = {{
+constexpr auto kFlags = std::to_array<Flag>({
     {"listen", ServerOptions::kDefaultListen, "HOST:PORT or unix:PATH. Port 0 picks a free one.",
      [](absl::string_view text, ServerOptions& options) {
        options.listen = std::string(text);
@@ -68,27 +98,60 @@ constexpr std::array<Flag, 8> kFlags = {{
        options.socket = std::string(text);
        return true;
      }},
+    {"tls-cert", "FILE", "The server's certificate chain, in PEM.",
+     ParsePath<&SecurityOptions::tls_cert>},
+    {"tls-key", "FILE", "Its private key.", ParsePath<&SecurityOptions::tls_key>},
+    {"tls-client-ca", "FILE",
+     "Requires of each client a certificate from one of these authorities.",
+     ParsePath<&SecurityOptions::tls_client_ca>},
+    {"token-file", "FILE",
+     "Requires of each client one of its tokens. A line is TOKEN, or NAME TOKEN.",
+     ParsePath<&SecurityOptions::token_file>},
+    {"health", "HOST:PORT", "A port without TLS that answers only health checks.",
+     [](absl::string_view text, ServerOptions& options) {
+       options.health = std::string(text);
+       return true;
+     }},
     {"insecure", nullptr,
-     "Allows addresses other than loopback, with no encryption or authentication.",
+     "Allows addresses other than loopback without both TLS and authentication.",
      [](absl::string_view text, ServerOptions& options) {
        return absl::SimpleAtob(text, &options.insecure);
      }},
     {"max-memory", "4GiB", "What all sessions together may hold.",
      [](absl::string_view text, ServerOptions& options) {
-       return ParseSize(text, options.max_memory_bytes);
+       return ParseSize(text, options.limits.max_memory_bytes);
      }},
     {"max-message", "64MiB", "The largest gRPC message accepted. Larger samples come in fragments.",
      [](absl::string_view text, ServerOptions& options) {
-       return ParseSize(text, options.max_message_bytes);
+       return ParseSize(text, options.limits.max_message_bytes);
      }},
+    {"max-sample", "16GiB", "The largest sample.", ParseSizeLimit<&SizeLimits::sample_bytes>},
+    {"max-batch", "64GiB", "The largest batch, padding included.",
+     ParseSizeLimit<&SizeLimits::batch_bytes>},
+    {"max-metadata", "1GiB", "The largest metadata of one sample.",
+     ParseSizeLimit<&SizeLimits::metadata_bytes>},
+    {"max-fields", "65536", "The most fields in a sample. It can only be lowered.",
+     ParseLowered<&SizeLimits::fields>},
+    {"max-rank", "32", "The most axes of a tensor. It can only be lowered.",
+     ParseLowered<&SizeLimits::rank>},
+    {"max-nesting", "32", "The most containers around a field. It can only be lowered.",
+     ParseLowered<&SizeLimits::nesting>},
+    {"max-name", "256", "The most bytes in a session's name.",
+     ParseCountLimit<&ServerLimits::max_name_bytes>},
+    {"max-sessions", "4096", "The most named sessions.",
+     ParseCountLimit<&ServerLimits::max_sessions>},
+    {"max-streams", "16384", "The most producers, consumers and round trips together.",
+     ParseCountLimit<&ServerLimits::max_streams>},
+    {"max-idle", "168h", "How long a session or a round trip may go with no sample in or out.",
+     ParseTimeLimit<&ServerLimits::max_idle>},
     {"grace", "5m",
      "How long a session waits for a producer or a rank that is gone, or for memory.",
-     [](absl::string_view text, ServerOptions& options) {
-       return ParseDuration(text, options.grace);
-     }},
+     ParseTimeLimit<&ServerLimits::grace>},
     {"expiry", "1h", "How long a named session is kept with nobody connected to it.",
+     ParseTimeLimit<&ServerLimits::expiry>},
+    {"drain", "20s", "How long live sessions may go on after SIGTERM.",
      [](absl::string_view text, ServerOptions& options) {
-       return ParseDuration(text, options.expiry);
+       return ParseDuration(text, options.drain) && options.drain >= absl::ZeroDuration();
      }},
     {"plugin", "LIB.so",
      "A shared library with a strategy. Repeat it, or separate paths with colons.",
@@ -97,7 +160,7 @@ constexpr std::array<Flag, 8> kFlags = {{
          options.plugins.emplace_back(path);
        return true;
      }},
-}};
+});
 
 absl::Status Set(const Flag& flag, const std::string& source, absl::string_view value,
                  ServerOptions& options) {

@@ -12,8 +12,10 @@ class HealthService final : public grpc::health::v1::Health::Service {
   using Request = grpc::health::v1::HealthCheckRequest;
   using Response = grpc::health::v1::HealthCheckResponse;
 
-  // Reports NOT_SERVING from now on, and ends every Watch. Call it once.
-  void Shutdown() { shutdown_.Notify(); }
+  // Reports NOT_SERVING from now on, and ends every Watch. For one thread.
+  void Shutdown() {
+    if (!shutdown_.HasBeenNotified()) shutdown_.Notify();
+  }
 
   grpc::Status Check(grpc::ServerContext* context, const Request* request,
                      Response* response) override;

@@ -1,6 +1,5 @@
 #include "server/listen.h"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/file.h>
@@ -15,18 +14,12 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/wire/local_socket.h"
+#include "core/wire/security.h"
 
 namespace batchwire {
 namespace {
 
 constexpr absl::string_view kUnixScheme = "unix:";
-
-bool IsLoopback(const std::string& host) {
-  in_addr address{};
-  return host == "localhost" || host == "[::1]" ||
-         (inet_pton(AF_INET, host.c_str(), &address) == 1 &&
-          ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
-}
 
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(10);
 constexpr absl::Duration kLongestLockWait = absl::Seconds(1);
@@ -69,7 +62,7 @@ absl::StatusOr<Descriptor> LockDirectory(const std::filesystem::path& path) {
 
 }  // namespace
 
-absl::Status CheckListenAddress(const std::string& address, bool insecure) {
+absl::Status CheckListenAddress(const std::string& address, bool may_be_public) {
   // gRPC would unlink a live socket and take over its path.
   if (absl::StartsWith(address, kUnixScheme))
     return CheckSocketIsFree(address.substr(kUnixScheme.size()));
@@ -84,10 +77,12 @@ absl::Status CheckListenAddress(const std::string& address, bool insecure) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot listen on ", Quoted(address), "; give HOST:PORT or unix:PATH"));
   }
-  if (insecure || IsLoopback(address.substr(0, colon))) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "anyone who can reach ", Quoted(address),
-      " could use the server, unencrypted; listen on 127.0.0.1, or accept that with --insecure"));
+  if (may_be_public || StaysOnMachine(address)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("anyone who can reach ", Quoted(address),
+                   " could use the server or read its traffic; give --tls-cert and --tls-key, with "
+                   "--token-file or "
+                   "--tls-client-ca, or listen on 127.0.0.1, or accept that with --insecure"));
 }
 
 std::string WithPort(const std::string& address, int port) {

@@ -13,8 +13,8 @@
 namespace batchwire {
 
 // Whether a server may listen on `address`, which is HOST:PORT or unix:PATH. Only loopback and
-// Unix sockets are allowed unless `insecure`, and never a socket that a live server owns.
-absl::Status CheckListenAddress(const std::string& address, bool insecure);
+// Unix sockets are allowed unless `may_be_public`, and never a socket that a live server owns.
+absl::Status CheckListenAddress(const std::string& address, bool may_be_public);
 
 // `address`, with `port` in place of its own if it has one.
 std::string WithPort(const std::string& address, int port);

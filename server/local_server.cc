@@ -1,11 +1,9 @@
 #include "server/local_server.h"
 
-#include <set>
-#include <thread>
-
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/wire/local_stream.h"
+#include "server/call_threads.h"
 #include "server/listen.h"
 #include "server/local_pool.h"
 
@@ -14,12 +12,6 @@ namespace {
 
 // All pools together may take one part in this many of the server's memory.
 constexpr size_t kPoolShare = 4;
-// No session admits the request of a method that has only one.
-constexpr size_t kLargestUnaryRequest = 4 * kMiB;
-
-bool IsStreaming(Method method) {
-  return method == Method::kCollate || method == Method::kProduce || method == Method::kConsume;
-}
 
 absl::StatusOr<Method> ReadHello(const RecordSocket::Received& hello) {
   if (hello.record.id != Record::kVersion) {
@@ -43,27 +35,16 @@ class LocalServerStream final : public LocalStream {
 
   // Returns when the call is over.
   void Serve(Service& service) {
-    const absl::Time deadline = absl::Now() + service.options().grace;
+    const absl::Time deadline = absl::Now() + service.limits().grace;
     while (!method_ && !IsOver() && absl::Now() < deadline) Wait(deadline);
     if (!method_ || IsOver()) return;
     if (!method_->ok()) return Close(method_->status());
     if (IsStreaming(**method_)) ShareRings();
-    service.Serve(**method_, *this);
+    service.Serve(**method_, *this, kDefaultIdentity);
   }
 
   // For any thread.
   void Cancel() { socket().Disconnect(); }
-
-  Incoming Read(absl::FunctionRef<bool(size_t)> admit) override {
-    if (IsStreaming(**method_)) return LocalStream::Read(admit);
-    bool fits = true;
-    Incoming incoming = LocalStream::Read([&](size_t bytes) {
-      fits = bytes <= kLargestUnaryRequest;
-      return fits && admit(bytes);
-    });
-    if (!fits) incoming.end = absl::ResourceExhaustedError("the request is over the limit of 4MiB");
-    return incoming;
-  }
 
   void Wait(absl::Time deadline) override {
     LocalStream::Wait(std::min(deadline, pool_.RetireIdle(absl::Now())));
@@ -100,12 +81,7 @@ class ThreadPerCallServer final : public LocalServer {
         file_(std::move(file)),
         acceptor_([this] { Accept(); }) {}
 
-  ~ThreadPerCallServer() override {
-    Drain(absl::InfinitePast());
-    const MutexLock lock(mutex_);
-    for (LocalServerStream* stream : streams_) stream->Cancel();
-    while (!streams_.empty()) mutex_.Wait(calls_ended_);
-  }
+  ~ThreadPerCallServer() override { Drain(absl::InfinitePast()); }
 
   void Drain(absl::Time deadline) override {
     if (acceptor_.joinable()) {
@@ -113,9 +89,7 @@ class ThreadPerCallServer final : public LocalServer {
       acceptor_.join();
       file_.reset();
     }
-    const MutexLock lock(mutex_);
-    while (!streams_.empty() && mutex_.Wait(calls_ended_, deadline)) {
-    }
+    threads_.AwaitEnd(deadline);
   }
 
  private:
@@ -123,28 +97,16 @@ class ThreadPerCallServer final : public LocalServer {
     while (std::optional<Descriptor> descriptor = file_->Accept()) {
       auto socket = RecordSocket::Create(*std::move(descriptor), /*takes_descriptors=*/false);
       if (!socket.ok()) continue;
-      auto stream =
-          std::make_unique<LocalServerStream>(*std::move(socket), service_.budget(), pool_share_);
-      const MutexLock lock(mutex_);
-      streams_.insert(stream.get());
-      std::thread([this, stream = std::move(stream)]() mutable {
-        stream->Serve(service_);
-        const MutexLock lock(mutex_);
-        streams_.erase(stream.get());
-        stream.reset();
-        if (streams_.empty()) calls_ended_.notify_all();
-      }).detach();
+      threads_.Start(
+          std::make_unique<LocalServerStream>(*std::move(socket), service_.budget(), pool_share_),
+          [this](LocalServerStream& stream) { stream.Serve(service_); });
     }
   }
 
   Service& service_;
   Budget pool_share_;
   std::unique_ptr<SocketFile> file_;
-
-  Mutex mutex_;
-  std::condition_variable calls_ended_;
-  std::set<LocalServerStream*> streams_ ABSL_GUARDED_BY(mutex_);
-
+  CallThreads<LocalServerStream> threads_;
   std::thread acceptor_;
 };
 

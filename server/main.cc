@@ -5,6 +5,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "absl/time/clock.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/tensor/buffer.h"
@@ -40,7 +41,7 @@ void KeepFreedPages() {
 absl::Status Serve(absl::Span<char* const> arguments) {
   BW_ASSIGN_OR_RETURN(const ServerOptions options, ParseServeFlags(arguments));
   KeepFreedPages();
-  SetBufferPoolCeiling(options.max_memory_bytes);
+  SetBufferPoolCeiling(options.limits.max_memory_bytes);
 
   // Blocked before any thread starts, so that only sigwait sees them.
   sigset_t stops;
@@ -50,9 +51,19 @@ absl::Status Serve(absl::Span<char* const> arguments) {
   pthread_sigmask(SIG_BLOCK, &stops, nullptr);
 
   BW_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options));
-  std::cout << "listening on " << server->address() << '\n' << std::flush;
+  std::cout << "listening on " << server->address() << '\n';
+  if (options.health) std::cout << "health on " << server->health_address() << '\n';
+  std::cout << std::flush;
   int received = 0;
   sigwait(&stops, &received);
+  if (received != SIGTERM) return absl::OkStatus();
+
+  server->Drain();
+  const absl::Time deadline = absl::Now() + options.drain;
+  const timespec pause = absl::ToTimespec(absl::Milliseconds(20));
+  while (!server->IsQuiet() && absl::Now() < deadline &&
+         sigtimedwait(&stops, nullptr, &pause) < 0) {
+  }
   return absl::OkStatus();
 }
 

@@ -11,12 +11,48 @@
 namespace batchwire {
 namespace {
 
-constexpr size_t kLongestName = 256;
 constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 // Enough to ride out a slow spell of the producers, without filling the server's memory.
 constexpr size_t kDefaultReadAhead = 512 * kMiB;
 constexpr size_t kSessionBytes = 16 * kKiB;
 constexpr size_t kMemberBytes = 3 * kKiB;
+// What a session's copies of its checkpoint take, at most, for each byte of its message.
+constexpr size_t kCheckpointGrowth = 32;
+
+absl::Status CheckOwner(const NamedSession& session, const std::string& identity) {
+  if (session.owner == identity) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrCat("the session ", Quoted(session.id.name()), " belongs to another identity than ",
+                   Quoted(identity), "; use its token or certificate, or choose another name"));
+}
+
+absl::Status CheckSameResume(const NamedSession& session, const Checkpoint& resume) {
+  if (session.resume.position == resume.position && session.resume.settled == resume.settled)
+    return absl::OkStatus();
+  const auto spelled = [](Position position) {
+    return absl::StrCat("step ", position.index, " of epoch ", position.epoch);
+  };
+  return absl::InvalidArgumentError(
+      absl::StrCat("the session ", Quoted(session.id.name()), " was created to resume at ",
+                   spelled(session.resume.position), ", but this resume ",
+                   session.resume.position == resume.position ? "has other samples settled there"
+                                                              : "is at " + spelled(resume.position),
+                   "; give all ranks the same state, join with no spec, or delete the session"));
+}
+
+absl::Status Gone(const v1::SessionId& id) {
+  return absl::NotFoundError(absl::StrCat(
+      "the session ", Quoted(id.name()),
+      id.generation() == 0 ? " does not exist; create it with a spec"
+                           : " was deleted, has expired or was replaced; create or join it anew"));
+}
+
+void Discard(NamedSession& named, absl::string_view fate) {
+  named.shared.With([&](Session& session) {
+    session.Fail(absl::NotFoundError(absl::StrCat("the session ", Quoted(named.id.name()), fate)),
+                 absl::Now());
+  });
+}
 
 absl::Status CheckSameSpec(const NamedSession& session, const v1::Spec& spec) {
   std::string changes;
@@ -69,51 +105,102 @@ Registry::~Registry() {
   stop_came_.notify_all();
 }
 
-absl::StatusOr<std::shared_ptr<NamedSession>> Registry::Make(const std::string& name, Spec spec) {
-  v1::SessionId id;
-  id.set_name(name);
-  id.set_generation(RandomId());
+Session::Options SessionOptions(const ServerLimits& limits, size_t read_ahead_bytes,
+                                bool is_named) {
+  return {limits.grace, read_ahead_bytes, is_named, limits.max_idle, limits.sizes};
+}
+
+Registry::Found Registry::Add(const std::string& owner, v1::SessionId id, Spec spec,
+                              const Session::Past& past) {
+  BW_RETURN_IF_ERROR(refusal_);
+  const std::string name = id.name();
+  if (name.empty() || name.size() > limits_.max_name_bytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the session's name has ", name.size(), " bytes, but must have 1 to ",
+                     limits_.max_name_bytes, ", which is the server's --max-name"));
+  }
+  if (sessions_.size() >= limits_.max_sessions && !sessions_.contains(name) &&
+      std::erase_if(sessions_, [](const auto& entry) {
+        return entry.second->shared.With(std::mem_fn(&Session::IsSpent));
+      }) == 0) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the server has ", sessions_.size(),
+                     " sessions, which is its --max-sessions; raise that, or delete some"));
+  }
   v1::Spec message = EncodeSpec(spec);
+  v1::Checkpoint resume;
+  Encode(past.resume, resume);
   auto account = std::make_unique<Budget::Account>(budget_);
   const size_t members = spec.producers.value_or(0) + size_t{spec.world_size} * spec.replicas;
-  if (!account->RequestForGood(kSessionBytes + 4 * message.ByteSizeLong() +
-                               members * kMemberBytes)) {
+  if (!account->RequestForGood(kSessionBytes + 4 * message.ByteSizeLong() + members * kMemberBytes +
+                               kCheckpointGrowth * resume.ByteSizeLong())) {
     return absl::ResourceExhaustedError(
         "the server has no memory for another session; delete some, or raise its --max-memory");
   }
-  const Session::Options options{grace_, spec.max_buffer_bytes.value_or(kDefaultReadAhead), true};
+  const Session::Options options =
+      SessionOptions(limits_, spec.max_buffer_bytes.value_or(kDefaultReadAhead), true);
   BW_ASSIGN_OR_RETURN(std::unique_ptr<Session> session,
-                      Session::Create(std::move(spec), budget_, options, absl::Now()));
-  return std::shared_ptr<NamedSession>(new NamedSession{
-      std::move(id), std::move(message), std::move(account), SharedSession(std::move(session))});
+                      Session::Create(std::move(spec), budget_, options, absl::Now(), past));
+  if (!sweeper_.joinable()) sweeper_ = std::jthread([this] { Sweep(); });
+  return sessions_[name] = std::shared_ptr<NamedSession>(
+             new NamedSession{std::move(id), owner, std::move(message), past.resume,
+                              std::move(account), SharedSession(std::move(session))});
 }
 
-absl::StatusOr<std::shared_ptr<NamedSession>> Registry::Create(const std::string& name, Spec spec) {
-  if (name.empty() || name.size() > kLongestName) {
-    return absl::InvalidArgumentError(absl::StrCat("the session's name has ", name.size(),
-                                                   " bytes, but must have 1 to ", kLongestName));
-  }
+Registry::Found Registry::Create(const std::string& owner, const std::string& name, Spec spec,
+                                 const std::optional<Checkpoint>& resume) {
+  const Session::Past past{resume.value_or(Checkpoint())};
   const MutexLock lock(mutex_);
+  std::shared_ptr<NamedSession> live;
   if (const auto found = sessions_.find(name);
       found != sessions_.end() && !found->second->shared.With(std::mem_fn(&Session::IsSpent))) {
-    BW_RETURN_IF_ERROR(CheckSameSpec(*found->second, EncodeSpec(spec)));
-    return found->second;
+    live = found->second;
+    BW_RETURN_IF_ERROR(CheckOwner(*live, owner));
+    // Its ranks' progress since their checkpoint went with them.
+    if (!resume || !live->shared.With(std::mem_fn(&Session::IsAbandoned))) {
+      BW_RETURN_IF_ERROR(CheckSameSpec(*live, EncodeSpec(spec)));
+      BW_RETURN_IF_ERROR(CheckSameResume(*live, past.resume));
+      return live;
+    }
   }
-  BW_ASSIGN_OR_RETURN(std::shared_ptr<NamedSession> session, Make(name, std::move(spec)));
-  if (!sweeper_.joinable()) sweeper_ = std::jthread([this] { Sweep(); });
-  return sessions_[name] = std::move(session);
+  v1::SessionId id;
+  id.set_name(name);
+  id.set_generation(RandomId());
+  Found added = Add(owner, std::move(id), std::move(spec), past);
+  if (added.ok() && live != nullptr)
+    Discard(*live, " was replaced by one that resumes from a checkpoint; join it anew");
+  return added;
 }
 
-absl::StatusOr<std::shared_ptr<NamedSession>> Registry::Find(const v1::SessionId& id) {
+Registry::Found Registry::Recover(const std::string& owner, const v1::SessionId& id, Spec spec,
+                                  Checkpoint resume) {
+  const MutexLock lock(mutex_);
+  if (const auto found = sessions_.find(id.name()); found != sessions_.end()) {
+    BW_RETURN_IF_ERROR(CheckOwner(*found->second, owner));
+    if (found->second->id.generation() == id.generation()) return found->second;
+    return Lost(absl::StrCat("the session ", Quoted(id.name()), " has been created anew"));
+  }
+  if (std::ranges::count(recovered_, id.generation()) > 0) return Gone(id);
+  BW_ASSIGN_OR_RETURN(const std::shared_ptr<NamedSession> named,
+                      Add(owner, id, std::move(spec), {std::move(resume), true}));
+  recovered_.push_back(id.generation());
+  if (recovered_.size() > limits_.max_sessions) recovered_.pop_front();
+  return named;
+}
+
+Registry::Found Registry::Find(const std::string& owner, const v1::SessionId& id) {
   const MutexLock lock(mutex_);
   const auto found = sessions_.find(id.name());
-  if (found != sessions_.end() &&
-      (id.generation() == 0 || id.generation() == found->second->id.generation()))
-    return found->second;
-  return absl::NotFoundError(absl::StrCat(
-      "the session ", Quoted(id.name()),
-      id.generation() == 0 ? " does not exist; create it with a spec"
-                           : " was deleted, has expired or was replaced; create or join it anew"));
+  if (found == sessions_.end() ||
+      (id.generation() != 0 && id.generation() != found->second->id.generation()))
+    return Gone(id);
+  BW_RETURN_IF_ERROR(CheckOwner(*found->second, owner));
+  return found->second;
+}
+
+void Registry::Close(absl::Status refusal) {
+  const MutexLock lock(mutex_);
+  refusal_ = std::move(refusal);
 }
 
 std::vector<std::shared_ptr<NamedSession>> Registry::All() {
@@ -124,35 +211,30 @@ std::vector<std::shared_ptr<NamedSession>> Registry::All() {
   return all;
 }
 
-absl::Status Registry::Delete(const v1::SessionId& id) {
-  BW_ASSIGN_OR_RETURN(const std::shared_ptr<NamedSession> named, Find(id));
+void Registry::Delete(const std::shared_ptr<NamedSession>& named) {
   {
     const MutexLock lock(mutex_);
-    if (const auto found = sessions_.find(id.name());
+    if (const auto found = sessions_.find(named->id.name());
         found != sessions_.end() && found->second == named)
       sessions_.erase(found);
   }
-  named->shared.With([&](Session& session) {
-    session.Fail(
-        absl::NotFoundError(absl::StrCat("the session ", Quoted(id.name()), " was deleted")),
-        absl::Now());
-  });
-  return absl::OkStatus();
+  Discard(*named, " was deleted");
 }
 
 void Registry::Sweep() {
   while (true) {
     {
       const MutexLock lock(mutex_);
-      if (!is_stopping_) mutex_.Wait(stop_came_, absl::Now() + std::min(kSweepInterval, expiry_));
+      if (!is_stopping_)
+        mutex_.Wait(stop_came_, absl::Now() + std::min(kSweepInterval, limits_.expiry));
       if (is_stopping_) return;
     }
     for (const std::shared_ptr<NamedSession>& named : All()) {
       const bool has_expired = named->shared.With([&](Session& session) {
         session.Tick(absl::Now());
-        return absl::Now() >= session.idle_since() + expiry_;
+        return absl::Now() >= session.idle_since() + limits_.expiry;
       });
-      if (has_expired) Delete(named->id).IgnoreError();
+      if (has_expired) Delete(named);
     }
   }
 }

@@ -64,11 +64,12 @@ absl::Status SampleReceiver::TakeMarker(v1::ProduceRequest::Marker marker, absl:
         return session.EndEpoch(index_, std::exchange(next_, {next_.epoch + 1, 0}), now);
       });
     case v1::ProduceRequest::MARKER_FINISH:
-      BW_RETURN_IF_ERROR(shared_.With(
-          [&](Session& session) { return session.FinishProducer(index_, next_, now); }));
-      is_finished_ = true;
-      [[fallthrough]];
+      BW_RETURN_IF_ERROR(Finish(next_, now));
+      receipt_ = next_;
+      return absl::OkStatus();
     case v1::ProduceRequest::MARKER_FLUSH:
+      BW_RETURN_IF_ERROR(
+          shared_.With([&](Session& session) { return session.Flush(index_, next_, now); }));
       receipt_ = next_;
       return absl::OkStatus();
     default:
@@ -77,18 +78,33 @@ absl::Status SampleReceiver::TakeMarker(v1::ProduceRequest::Marker marker, absl:
   }
 }
 
-std::optional<Frame> SampleReceiver::TakeResponse() {
-  const auto [skipped, num_skipped] = shared_.With([&](Session& session) {
-    return std::pair(session.TakeSkipped(index_), session.NumSkipped(index_));
+absl::Status SampleReceiver::Finish(Position position, absl::Time now) {
+  BW_RETURN_IF_ERROR(shared_.With([&](Session& session) {
+    return session.FinishProducer(index_, std::max(next_, position), now);
+  }));
+  is_finished_ = true;
+  return absl::OkStatus();
+}
+
+std::optional<Frame> SampleReceiver::TakeResponse(bool may_release) {
+  std::optional<InvalidSample> skipped;
+  std::optional<Release> release;
+  const uint64_t num_skipped = shared_.With([&](Session& session) {
+    skipped = session.TakeSkipped(index_);
+    if (!skipped && !receipt_ && may_release) release = session.TakeRelease(index_);
+    return session.NumSkipped(index_);
   });
-  if (!skipped && !receipt_) return std::nullopt;
+  if (!skipped && !receipt_ && !release) return std::nullopt;
   v1::ProduceResponse response;
   if (skipped) {
     Encode(*skipped, *response.mutable_skipped());
+  } else if (release) {
+    Encode(*release, *response.mutable_released());
   } else {
-    Encode(*std::exchange(receipt_, std::nullopt),
-           *response.mutable_received()->mutable_position());
-    response.mutable_received()->set_skipped(num_skipped);
+    v1::Receipt& receipt = *response.mutable_received();
+    Encode(*std::exchange(receipt_, std::nullopt), *receipt.mutable_position());
+    receipt.set_skipped(num_skipped);
+    receipt.set_is_final(is_finished_);
   }
   return Frame{response.SerializeAsString()};
 }

@@ -12,7 +12,7 @@ namespace batchwire {
 class SampleReceiver {
  public:
   // The producer has joined. It leaves when this is destroyed.
-  SampleReceiver(SharedSession& shared, Session::Place place)
+  SampleReceiver(SharedSession& shared, const Session::Place& place)
       : shared_(shared), index_(place.index), next_(place.position) {}
   SampleReceiver(const SampleReceiver&) = delete;
   SampleReceiver& operator=(const SampleReceiver&) = delete;
@@ -33,14 +33,16 @@ class SampleReceiver {
   absl::Status TakeChunk(const v1::Chunk& header, Frame frame);
   absl::Status TakeInvalid(const v1::InvalidSample& sample, absl::Time now);
   absl::Status TakeMarker(v1::ProduceRequest::Marker marker, absl::Time now);
+  // Finishes with no receipt, and no earlier than `position`.
+  absl::Status Finish(Position position, absl::Time now);
   // Says where the next message belongs.
   void MoveTo(Position position) { next_ = position; }
   // Gives the session the chunk in hand, if there is one. Returns whether none is left.
   absl::StatusOr<bool> Offer(absl::Time now);
 
-  // A report of a skipped sample, or else a receipt that is due. The first is a CollateResponse
-  // too.
-  std::optional<Frame> TakeResponse();
+  // A report of a skipped sample, or else a receipt or a release that is due. All but receipts are
+  // CollateResponses too.
+  std::optional<Frame> TakeResponse(bool may_release);
 
  private:
   absl::Status Add(size_t count, absl::StatusOr<Chunk> chunk, Session& session, absl::Time now);

@@ -5,11 +5,24 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
-#include "core/base/limits.h"
 #include "core/collate/custom.h"
+#include "server/server_limits.h"
 
 namespace batchwire {
+
+// How long a server that stops waits for its calls to take their last messages.
+inline constexpr absl::Duration kShutdownTime = absl::Seconds(5);
+
+// Paths of files. flags.cc describes each.
+struct SecurityOptions {
+  bool has_tls() const { return !tls_cert.empty(); }
+  bool authenticates() const { return !tls_client_ca.empty() || !token_file.empty(); }
+
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+  std::string token_file;
+};
 
 // flags.cc describes each.
 struct ServerOptions {
@@ -18,11 +31,11 @@ struct ServerOptions {
   // With neither of these, it listens on kDefaultListen.
   std::optional<std::string> listen;
   std::optional<std::string> socket;
+  std::optional<std::string> health;
+  SecurityOptions security;
   bool insecure = false;
-  size_t max_memory_bytes = 4 * kGiB;
-  size_t max_message_bytes = 64 * kMiB;
-  absl::Duration grace = absl::Minutes(5);
-  absl::Duration expiry = absl::Hours(1);
+  ServerLimits limits;
+  absl::Duration drain = absl::Seconds(20);
   std::vector<std::string> plugins;
   // Offered beside those of `plugins` and of RegisterStrategy.
   CustomStrategies strategies;
@@ -35,13 +48,20 @@ class Server {
   // Returns once it is listening.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
 
-  // Shuts down. Open calls get batches of the samples that were accepted, and then Unavailable;
-  // those that haven't read them within five seconds are cancelled.
+  // Shuts down. Clients that can connect again are told to. Others get batches of the samples that
+  // were accepted, and then Unavailable. Calls that are left after kShutdownTime are cancelled.
   virtual ~Server() = default;
 
   // What clients connect to, with the port that was chosen if the options said 0. It is
   // local:PATH if there is only a socket.
   virtual const std::string& address() const = 0;
+  // The same for `health`, or empty.
+  virtual std::string health_address() const = 0;
+
+  // Reports that it is not serving, and refuses new sessions. Those that it has go on.
+  virtual void Drain() = 0;
+  // Whether shutting down would interrupt nobody.
+  virtual bool IsQuiet() = 0;
 };
 
 }  // namespace batchwire

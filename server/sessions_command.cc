@@ -22,6 +22,7 @@ constexpr absl::string_view kClearScreen = "\x1b[H\x1b[J";
 
 struct Options {
   std::string address = "127.0.0.1:50051";
+  ClientOptions client;
   bool json = false;
   bool watch = false;
 };
@@ -35,12 +36,19 @@ absl::Status BadArgument(const std::string& argument, absl::string_view problem)
 absl::StatusOr<Options> ParseFlags(absl::Span<char* const> arguments) {
   // getopt_long gives this code to an argument that is no flag.
   constexpr int kAddress = 1;
-  static constexpr std::array<option, 4> kFlags = {{{"address", required_argument, {}, kAddress},
+  static constexpr std::array<option, 8> kFlags = {{{"address", required_argument, {}, kAddress},
+                                                    {"token-file", required_argument, {}, 't'},
+                                                    {"tls-ca", required_argument, {}, 'a'},
+                                                    {"tls-cert", required_argument, {}, 'c'},
+                                                    {"tls-key", required_argument, {}, 'k'},
                                                     {"json", no_argument, {}, 'j'},
                                                     {"watch", no_argument, {}, 'w'}}};
   Options options;
   if (const char* address = std::getenv("BATCHWIRE_ADDRESS"); address != nullptr && *address != 0)
     options.address = address;
+  const auto tls = [&]() -> ClientOptions::Tls& {
+    return options.client.tls ? *options.client.tls : options.client.tls.emplace();
+  };
   bool has_address = false;
   const auto count = static_cast<int>(arguments.size());
   for (optind = 1; optind < count;) {
@@ -49,6 +57,18 @@ absl::StatusOr<Options> ParseFlags(absl::Span<char* const> arguments) {
       case kAddress:
         if (std::exchange(has_address, true)) return BadArgument(optarg, "is a second address");
         options.address = optarg;
+        break;
+      case 't':
+        options.client.token_file = optarg;
+        break;
+      case 'a':
+        tls().ca = optarg;
+        break;
+      case 'c':
+        tls().cert = optarg;
+        break;
+      case 'k':
+        tls().key = optarg;
         break;
       case 'j':
         options.json = true;
@@ -67,7 +87,7 @@ absl::StatusOr<Options> ParseFlags(absl::Span<char* const> arguments) {
 // NOLINTEND(concurrency-mt-unsafe)
 
 absl::StatusOr<std::string> Report(const Options& options) {
-  const auto list = Client(options.address).Sessions(kAnswerTime);
+  const auto list = Client(options.address, options.client).Sessions(kAnswerTime);
   if (!list.ok())
     return absl::Status(list.status().code(), Printable(std::string(list.status().message())));
   if (options.json) return ToJson(*list) + "\n";
@@ -95,6 +115,10 @@ absl::Status ShowSessions(absl::Span<char* const> arguments) {
 std::string DescribeSessionsFlags() {
   return R"(  --address 127.0.0.1:50051   BATCHWIRE_ADDRESS
       The server: HOST:PORT or unix:PATH. It may be given without --address.
+  --token-file FILE
+      The token to show. It sees the sessions of that identity.
+  --tls-ca FILE, --tls-cert FILE, --tls-key FILE
+      Connects with TLS: the authorities to trust, and a certificate to show with its key.
   --json
       One line of JSON, with each session's whole spec and status.
   --watch

@@ -11,12 +11,13 @@ endfunction()
 
 batchwire_test(core
   SOURCES core/buffer_test.cc core/collate_test.cc core/custom_test.cc core/envelope_test.cc
-          core/graph_test.cc core/pack_test.cc core/sparse_test.cc core/undo_test.cc
+          core/graph_test.cc core/local_test.cc core/pack_test.cc core/progress_test.cc
+          core/sparse_test.cc core/undo_test.cc
   DEPENDS batchwire::client)
 batchwire_test(session
   SOURCES server/batching_test.cc server/budget_test.cc server/session_test.cc
           server/simulation_test.cc
-  DEPENDS batchwire::session batchwire::undo)
+  DEPENDS batchwire::client batchwire::session)
 batchwire_test(client
   SOURCES client/channel_test.cc client/client_test.cc client/named_session_test.cc
   DEPENDS batchwire::client batchwire::loader batchwire::server)

@@ -24,7 +24,9 @@ absl::StatusOr<std::optional<Batch>> BatchStream::Next(const Timeout& timeout) {
   return std::nullopt;
 }
 
-Client::Client(std::string address) : connect_(std::bind_front(Connect, std::move(address))) {}
+Client::Client(std::string address, ClientOptions options)
+    : reconnect_(options.reconnect),
+      connect_(std::bind_front(Connect, std::move(address), std::move(options))) {}
 
 absl::StatusOr<Link::Pointer> Client::StartRoundTrip(const Spec& spec,
                                                      const std::string& device) const {
@@ -34,7 +36,7 @@ absl::StatusOr<Link::Pointer> Client::StartRoundTrip(const Spec& spec,
   *request.mutable_spec() = EncodeSpec(spec);
   request.set_concurrent_reads(true);
   // The server frees a chunk only as a whole.
-  return Link::Start(connect_, Method::kCollate, {request.SerializeAsString()},
+  return Link::Start(Dialer(connect_, std::move(request), reconnect_),
                      {spec.batch_size.value_or(SIZE_MAX),
                       spec.max_buffer_bytes.value_or(SIZE_MAX) / 16, uploader});
 }
@@ -47,13 +49,28 @@ absl::StatusOr<std::unique_ptr<BatchStream>> Client::Batches(Feed feed, const Sp
 
 absl::StatusOr<SessionHandle> Client::OpenSession(const std::string& name, const Spec& spec,
                                                   const Timeout& timeout) const {
-  BW_RETURN_IF_ERROR(Validate(spec));
   v1::CreateSessionRequest request;
   request.set_name(name);
+  return Create(std::move(request), spec, timeout);
+}
+
+absl::StatusOr<SessionHandle> Client::ResumeSession(const std::string& name, const Spec& spec,
+                                                    const v1::Checkpoint& state,
+                                                    const Timeout& timeout) const {
+  v1::CreateSessionRequest request;
+  request.set_name(name);
+  *request.mutable_resume() = state;
+  return Create(std::move(request), spec, timeout);
+}
+
+absl::StatusOr<SessionHandle> Client::Create(v1::CreateSessionRequest request, const Spec& spec,
+                                             const Timeout& timeout) const {
+  BW_RETURN_IF_ERROR(Validate(spec));
   *request.mutable_spec() = EncodeSpec(spec);
   v1::CreateSessionResponse response;
   BW_RETURN_IF_ERROR(Ask(connect_, Method::kCreateSession, request, response, timeout));
-  return SessionHandle(connect_, response.session().id(), spec, response.warning());
+  return SessionHandle(connect_, reconnect_, response.session(), spec, request.resume(),
+                       {request.has_resume(), response.warning()});
 }
 
 absl::StatusOr<SessionHandle> Client::JoinSession(const std::string& name, const Timeout& timeout,
@@ -61,6 +78,7 @@ absl::StatusOr<SessionHandle> Client::JoinSession(const std::string& name, const
   v1::GetSessionRequest request;
   request.mutable_session()->set_name(name);
   request.mutable_session()->set_generation(generation);
+  request.set_wants_resume(true);
   v1::GetSessionResponse response;
   absl::Status status;
   absl::Duration pause = absl::Milliseconds(5);
@@ -77,7 +95,8 @@ absl::StatusOr<SessionHandle> Client::JoinSession(const std::string& name, const
       }));
   BW_RETURN_IF_ERROR(status);
   BW_ASSIGN_OR_RETURN(Spec spec, DecodeSpec(response.session().spec()));
-  return SessionHandle(connect_, response.session().id(), std::move(spec), "");
+  return SessionHandle(connect_, reconnect_, response.session(), std::move(spec), response.resume(),
+                       {});
 }
 
 absl::StatusOr<v1::ListSessionsResponse> Client::Sessions(const Timeout& timeout) const {

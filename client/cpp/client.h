@@ -13,6 +13,7 @@
 #include <memory>
 #include <thread>
 
+#include "client/cpp/client_options.h"
 #include "client/cpp/collate.h"
 #include "client/cpp/session.h"
 
@@ -45,9 +46,10 @@ class BatchStream {
 class Client {
  public:
   // "host:port", "dns:///name:port", "unix:PATH" or "local:PATH".
-  explicit Client(std::string address);
+  explicit Client(std::string address, ClientOptions options = {});
   // Client(EmbeddedServer()), with server/embedded.h, needs no server.
-  explicit Client(Connector connect) : connect_(std::move(connect)) {}
+  explicit Client(Connector connect, std::optional<absl::Duration> reconnect = absl::ZeroDuration())
+      : reconnect_(reconnect), connect_(std::move(connect)) {}
 
   // Batches are uploaded to `device` ahead of their use.
   absl::StatusOr<std::unique_ptr<BatchStream>> Batches(Feed feed, const Spec& spec,
@@ -58,6 +60,11 @@ class Client {
   // Creates the session, or joins it if it exists with the same spec.
   absl::StatusOr<SessionHandle> OpenSession(const std::string& name, const Spec& spec,
                                             const Timeout& timeout = {}) const;
+  // The same, to go on from what Consumer::State returned, or with an empty one from the start. It
+  // replaces a session of that name whose ranks have all gone. Producers must be replayable.
+  absl::StatusOr<SessionHandle> ResumeSession(const std::string& name, const Spec& spec,
+                                              const v1::Checkpoint& state,
+                                              const Timeout& timeout = {}) const;
   // Waits until someone has created it. With a `generation`, it is that one or NotFound.
   absl::StatusOr<SessionHandle> JoinSession(const std::string& name, const Timeout& timeout = {},
                                             uint64_t generation = 0) const;
@@ -67,6 +74,10 @@ class Client {
   absl::StatusOr<std::vector<std::string>> Strategies(const Timeout& timeout = {}) const;
 
  private:
+  absl::StatusOr<SessionHandle> Create(v1::CreateSessionRequest request, const Spec& spec,
+                                       const Timeout& timeout) const;
+
+  std::optional<absl::Duration> reconnect_;
   Connector connect_;
 };
 

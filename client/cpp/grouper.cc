@@ -8,7 +8,7 @@ Grouper::Grouper(Spec spec, Collator collator)
       lengths_(spec_, collator_),
       limits_(spec_, collator_, lengths_),
       store_(lengths_.gauges().size()),
-      batcher_(limits_, SIZE_MAX, store_, 0) {}
+      batcher_(limits_, SIZE_MAX, store_, {}) {}
 
 absl::Status Grouper::Add(Chunk samples) {
   const size_t count = samples.num_samples;
@@ -16,11 +16,8 @@ absl::Status Grouper::Add(Chunk samples) {
   HeldChunk& held = store_.Add(std::move(samples));
   held.first.index = num_samples_;
   absl::Status error;
-  Items items(lengths_.Read(held, 0, count, error));
-  for (uint32_t row = 0; row < items.size(); ++row) {
-    items[row] = {
-        .held = &held, .length = held.lengths.empty() ? 0 : held.lengths[0][row], .row = row};
-  }
+  Items items;
+  AppendItems(held, 0, lengths_.Read(held, 0, count, error), false, items);
   if (const std::optional<Limits::Excess> excess = limits_.FindOversize(items))
     error = SampleError(excess->index, {}, excess->problem + "; raise that, or shorten the sample");
   if (!error.ok()) {

@@ -30,7 +30,9 @@ std::string ValueJson(const Message& message, const FieldDescriptor* field, int 
     case FieldDescriptor::CPPTYPE_MESSAGE:
       return ToJson(BW_GET(Message));
     case FieldDescriptor::CPPTYPE_STRING:
-      return Literal<google::protobuf::StringValue>(BW_GET(String));
+      return field->type() == FieldDescriptor::TYPE_BYTES
+                 ? Literal<google::protobuf::BytesValue>(BW_GET(String))
+                 : Literal<google::protobuf::StringValue>(BW_GET(String));
     case FieldDescriptor::CPPTYPE_ENUM: {
       const std::string name(BW_GET(Enum)->name());
       return absl::StrCat("\"", absl::AsciiStrToLower(name.substr(name.rfind('_') + 1)), "\"");

@@ -1,20 +1,17 @@
 #include "client/cpp/link.h"
 
 #include "core/base/status_macros.h"
-#include "core/wire/data_codec.h"
 #include "core/wire/session_codec.h"
 
 namespace batchwire {
 namespace {
 
-constexpr absl::Duration kLinger = absl::Milliseconds(1);
-// Batches are fetched ahead up to either limit, but one that waits never stops the next.
+// A round trip's batches are fetched ahead up to either limit, but one that waits never stops the
+// next. A consumer's are bounded by the server.
 constexpr size_t kInboxBytes = 8 * kMiB;
 constexpr size_t kInboxBatches = 1024;
 // The server may need the memory of a batch of this size for the next.
 constexpr size_t kUrgentBytes = kMiB;
-
-constexpr size_t kMostSkippedKept = 1000;
 
 }  // namespace
 
@@ -24,18 +21,17 @@ void Link::Deleter::operator()(Link* link) const {
   delete link;
 }
 
-absl::StatusOr<Link::Pointer> Link::Start(const Connector& connect, Method method, Frame opening,
-                                          Options options) {
-  BW_ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, connect(method));
-  return Pointer(new Link(std::move(stream), method, std::move(opening), options));
+absl::StatusOr<Link::Pointer> Link::Start(Dialer dialer, Options options) {
+  BW_ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, dialer.Dial());
+  return Pointer(new Link(std::move(dialer), std::move(stream), options));
 }
 
-Link::Link(std::unique_ptr<Stream> stream, Method method, Frame opening, const Options& options)
-    : stream_(*stream),
-      method_(method),
+Link::Link(Dialer dialer, std::unique_ptr<Stream> stream, const Options& options)
+    : dialer_(std::move(dialer)),
+      method_(dialer_.method()),
       uploader_(options.uploader),
-      open_stream_(std::move(stream)),
-      outgoing_(std::move(opening), options.batch_size) {
+      stream_(std::move(stream)),
+      outgoing_(options.batch_size, dialer_.is_lasting()) {
   outgoing_.LimitChunks(options.chunk_bytes);
   io_thread_ = std::jthread([this] { Run(); });
 }
@@ -49,12 +45,13 @@ absl::Status Link::CheckProcess() const {
 std::optional<absl::Status> Link::Outcome(Event event) const {
   if (event == Event::kRoom && is_closed_ && end_.value_or(absl::OkStatus()).ok())
     return absl::FailedPreconditionError("the producer is closed; send samples before that");
-  const bool has_come = (event == Event::kWelcome && is_welcome_) ||
+  const bool has_come = (event == Event::kWelcome && memory_) ||
+                        (event == Event::kFinish && is_all_received_) ||
                         (event == Event::kRoom && !outgoing_.has_frame() && !end_) ||
                         (event == Event::kReceipt && received_ >= flushed_) ||
                         (event == Event::kResult && (!inbox_.empty() || end_));
   if (has_come) return absl::OkStatus();
-  if (!end_ || !end_->ok() || event == Event::kEnd) return end_;
+  if (!end_ || !end_->ok() || event >= Event::kFinish) return end_;
   return absl::DataLossError("the server ended the call too early");
 }
 
@@ -65,19 +62,27 @@ bool Link::Has(Event event) const {
 
 absl::Status Link::Await(Event event, const Timeout& timeout) const {
   BW_RETURN_IF_ERROR(CheckProcess());
-  static constexpr std::array<const char*, 5> kFailures = {
-      "the server did not answer", "the session had no room",
-      "the session did not receive the samples", "no batch came",
-      "the session did not receive the end"};
+  static constexpr std::array<const char*, 6> kFailures = {
+      "the server did not answer",
+      "the session had no room",
+      "the session did not receive the samples",
+      "no batch came",
+      "the session did not receive the end",
+      "the call did not end"};
   std::optional<absl::Status> outcome;
-  BW_RETURN_IF_ERROR(timeout.Await(kFailures[static_cast<size_t>(event)], [&](absl::Time deadline) {
-    const MutexLock lock(mutex_);
-    while (!(outcome = Outcome(event))) {
-      if (!mutex_.Wait(event == Event::kRoom ? room_came_ : news_came_, deadline)) return false;
-    }
-    return true;
-  }));
-  return *outcome;
+  const absl::Status status =
+      timeout.Await(kFailures[static_cast<size_t>(event)], [&](absl::Time deadline) {
+        const MutexLock lock(mutex_);
+        while (!(outcome = Outcome(event))) {
+          if (!mutex_.Wait(event == Event::kRoom ? room_came_ : news_came_, deadline)) return false;
+        }
+        return true;
+      });
+  if (status.ok()) return *outcome;
+  const MutexLock lock(mutex_);
+  return outage_.ok() ? status
+                      : absl::Status(status.code(),
+                                     absl::StrCat(status.message(), ", while connecting again"));
 }
 
 void Link::Send(absl::Span<const FieldView> fields, absl::string_view metadata, size_t count) {
@@ -112,9 +117,7 @@ void Link::Close() {
   if (!IsOpen()) return;
   if (method_ == Method::kProduce) outgoing_.AddMarker(v1::ProduceRequest::MARKER_FINISH);
   if (method_ == Method::kConsume) {
-    v1::ConsumeRequest request;
-    Encode(acknowledged_ = progress_.position, *request.mutable_leave());
-    outgoing_.AddFrame({request.SerializeAsString()});
+    AddLeave();
     inbox_.clear();
   }
   outgoing_.Seal();
@@ -122,6 +125,12 @@ void Link::Close() {
   has_room_ = false;
   room_came_.notify_all();
   Wake();
+}
+
+void Link::AddLeave() {
+  v1::ConsumeRequest request;
+  Encode(acknowledged_ = progress_.position, *request.mutable_leave());
+  outgoing_.AddFrame({request.SerializeAsString()});
 }
 
 void Link::Cancel() {
@@ -141,11 +150,12 @@ void Link::NoteOutput(bool is_urgent) {
 }
 
 void Link::Wake() {
-  if (open_stream_ != nullptr) open_stream_->Wake();
+  if (stream_ != nullptr) stream_->Wake();
 }
 
 bool Link::InboxIsFull() const {
-  return (inbox_bytes_ >= kInboxBytes && inbox_.size() > 1) || inbox_.size() >= kInboxBatches;
+  return method_ == Method::kCollate &&
+         ((inbox_bytes_ >= kInboxBytes && inbox_.size() > 1) || inbox_.size() >= kInboxBatches);
 }
 
 absl::StatusOr<std::optional<Batch>> Link::Take() {
@@ -177,146 +187,20 @@ absl::StatusOr<std::optional<Batch>> Link::Take() {
 Link::Progress Link::progress() const {
   const MutexLock lock(mutex_);
   Progress progress = progress_;
-  if (method_ != Method::kConsume) progress.position = outgoing_.position();
+  if (method_ == Method::kConsume) return progress;
+  progress.position = outgoing_.position();
+  progress.summary.skipped = std::max(progress.summary.skipped, skips_.count());
   return progress;
+}
+
+Checkpoint Link::checkpoint() const {
+  const MutexLock lock(mutex_);
+  return memory_->history.At(progress_.position);
 }
 
 std::vector<InvalidSample> Link::skipped() const {
   const MutexLock lock(mutex_);
-  return skipped_;
-}
-
-void Link::Run() {
-  // The stream is destroyed after the lock is released, as that may wait for the server.
-  std::unique_ptr<Stream> finished;
-  while (true) {
-    absl::Time deadline = absl::InfiniteFuture();
-    const bool wrote = WriteOne(deadline);
-    const bool read = ReadOne();
-    {
-      const MutexLock lock(mutex_);
-      if (end_) {
-        finished = std::move(open_stream_);
-        outgoing_.Clear();
-        return;
-      }
-    }
-    if (!wrote && !read) stream_.Wait(deadline);
-  }
-}
-
-bool Link::WriteOne(absl::Time& deadline) {
-  if (!stream_.CanWrite()) return false;
-  const absl::Time now = absl::Now();
-  Frame frame;
-  {
-    const MutexLock lock(mutex_);
-    const bool lingers = now < last_write_ + kLinger;
-    if (!outgoing_.has_frame() && (outgoing_.is_urgent() || !lingers)) outgoing_.Seal();
-    if (acknowledged_ < progress_.position && (is_acknowledgement_urgent_ || !lingers)) {
-      v1::ConsumeRequest request;
-      Encode(acknowledged_ = progress_.position, *request.mutable_acknowledged());
-      outgoing_.AddFrame({request.SerializeAsString()});
-      is_acknowledgement_urgent_ = false;
-      last_write_ = now;
-    }
-    if (!outgoing_.has_frame()) {
-      writer_ = lingers ? Writer::kLingering : Writer::kIdle;
-      if (lingers) deadline = last_write_ + kLinger;
-      if (is_closed_) stream_.Close(absl::OkStatus());
-      return is_closed_;
-    }
-    writer_ = Writer::kBusy;
-    frame = outgoing_.Pop();
-    has_room_ = !outgoing_.has_frame() && IsOpen();
-  }
-  room_came_.notify_all();
-  // Samples linger only behind other samples.
-  if (!frame.buffers.empty()) last_write_ = now;
-  stream_.Write(std::move(frame));
-  return true;
-}
-
-bool Link::ReadOne() {
-  Stream::Incoming incoming = stream_.Read([this](size_t /*bytes*/) {
-    const MutexLock lock(mutex_);
-    return !InboxIsFull();
-  });
-  if (incoming.frame) {
-    Frame& frame = *incoming.frame;
-    incoming.end = method_ == Method::kCollate   ? Handle<v1::CollateResponse>(std::move(frame))
-                   : method_ == Method::kProduce ? Handle<v1::ProduceResponse>(std::move(frame))
-                                                 : Handle<v1::ConsumeResponse>(std::move(frame));
-    if (incoming.end->ok()) return true;
-  }
-  if (!incoming.end) return false;
-  const MutexLock lock(mutex_);
-  End(*std::move(incoming.end));
-  return true;
-}
-
-// The three kinds of response differ only in which of these cases they have.
-template <typename Response>
-absl::Status Link::Handle(Frame frame) {
-  google::protobuf::Arena arena;
-  auto& response = NewMessage<Response>(arena);
-  if (!response.ParseFromString(frame.header))
-    return absl::DataLossError("the server sent a malformed message");
-  if constexpr (requires { response.batch(); }) {
-    if (response.has_batch()) return HandleBatch(response.batch(), std::move(frame));
-  }
-  const MutexLock lock(mutex_);
-  if constexpr (requires { response.summary(); }) {
-    if (response.has_summary()) progress_.summary = Decode(response.summary());
-  }
-  if constexpr (requires { response.skipped(); }) {
-    progress_.summary.skipped += response.skipped().count();
-    if (response.has_skipped() && skipped_.size() < kMostSkippedKept)
-      skipped_.push_back(Decode(response.skipped()));
-  }
-  if constexpr (requires { response.welcome(); }) {
-    if (response.has_welcome()) Welcome(response.welcome());
-  }
-  if constexpr (requires { response.received(); }) {
-    if (response.has_received()) {
-      received_ = Decode(response.received().position());
-      progress_.summary.skipped = response.received().skipped();
-    }
-  }
-  if constexpr (requires { response.epoch_end(); }) {
-    if (response.has_epoch_end() && IsOpen()) {
-      progress_.summary = Decode(response.epoch_end());
-      inbox_.emplace_back();
-    }
-  }
-  news_came_.notify_all();
-  return absl::OkStatus();
-}
-
-absl::Status Link::HandleBatch(const v1::Batch& header, Frame frame) {
-  const size_t bytes = frame.size_bytes();
-  BW_ASSIGN_OR_RETURN(Batch batch, DecodeBatch(header, std::move(frame)));
-  BW_ASSIGN_OR_RETURN(batch, uploader_.Upload(std::move(batch)));
-  {
-    const MutexLock lock(mutex_);
-    if (end_ || (method_ == Method::kConsume && is_closed_)) return absl::OkStatus();
-    inbox_.push_back({std::move(batch), bytes});
-    inbox_bytes_ += bytes;
-  }
-  news_came_.notify_all();
-  return absl::OkStatus();
-}
-
-void Link::Welcome(const v1::Welcome& welcome) {
-  is_welcome_ = true;
-  progress_.index = welcome.index();
-  if (method_ == Method::kConsume) {
-    acknowledged_ = progress_.position = Decode(welcome.position());
-    return;
-  }
-  flushed_ = received_ = Decode(welcome.position());
-  outgoing_.MoveTo(received_);
-  outgoing_.LimitChunks(welcome.chunk_bytes());
+  return skips_.reports();
 }
 
 void Link::End(absl::Status status) {

@@ -7,21 +7,21 @@
 #include <thread>
 #include <vector>
 
+#include "client/cpp/dialer.h"
 #include "client/cpp/outgoing.h"
+#include "client/cpp/skip_log.h"
 #include "client/cpp/timeout.h"
 #include "core/base/fork.h"
 #include "core/base/mutex.h"
-#include "core/collate/spec.h"
 #include "core/execute/upload.h"
-#include "core/wire/connector.h"
 
 namespace batchwire {
 
-// The client's side of one streaming call, over any transport. Thread-safe.
+// The client's side of one producer, consumer or round trip, over any transport. Thread-safe.
 //
-// A thread of its own does the I/O. It coalesces samples and acknowledgements that come quickly,
-// holding none for over a millisecond, and sends at once what follows a pause or completes a batch.
-// When batches pile up it stops reading.
+// A thread of its own does the I/O (link_io.cc). It coalesces samples and acknowledgements that
+// come quickly, holding none for over a millisecond, and sends at once what follows a pause or
+// completes a batch. When a call is lost it opens another, and goes on where that one stopped.
 //
 // In a forked child only HasRoom, Await and CheckProcess may be called, and they refuse.
 class Link {
@@ -31,6 +31,7 @@ class Link {
     kRoom,
     kReceipt,  // For the last marker that asks for one.
     kResult,   // Take has something to return.
+    kFinish,   // The session has all of a closed producer's samples.
     kEnd,
   };
 
@@ -56,8 +57,7 @@ class Link {
   };
   using Pointer = std::unique_ptr<Link, Deleter>;
 
-  static absl::StatusOr<Pointer> Start(const Connector& connect, Method method, Frame opening,
-                                       Options options);
+  static absl::StatusOr<Pointer> Start(Dialer dialer, Options options);
 
   absl::Status CheckProcess() const;
   // Returns why the call has ended, if it ends first. kResult comes with any end.
@@ -83,6 +83,8 @@ class Link {
   absl::StatusOr<std::optional<Batch>> Take();
 
   Progress progress() const;
+  // For a consumer: after all that Take has returned.
+  Checkpoint checkpoint() const;
   // The first 1,000 of the skipped samples that the server has reported.
   std::vector<InvalidSample> skipped() const;
 
@@ -99,16 +101,24 @@ class Link {
     size_t bytes = 0;
   };
 
-  Link(std::unique_ptr<Stream> stream, Method method, Frame opening, const Options& options);
+  Link(Dialer dialer, std::unique_ptr<Stream> stream, const Options& options);
 
   void Run();
-  // Each returns whether anything happened. `deadline` is set if something is being held back.
-  bool WriteOne(absl::Time& deadline);
-  bool ReadOne();
-  absl::Status HandleBatch(const v1::Batch& header, Frame frame);
+  // Returns how the call ended.
+  absl::Status Converse();
+  // After a call has ended with `end`: waits until it is time for another, or ends the link and
+  // returns false.
+  bool AwaitRedial(absl::Status end);
+  Frame Opening() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns whether anything happened. `deadline` is set if something is being held back.
+  bool WriteOne(Stream& stream, absl::Time& deadline);
   template <typename Response>
   absl::Status Handle(Frame frame);
-  void Welcome(const v1::Welcome& welcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status HandleBatch(const v1::Batch& header, const v1::StepRecord& record, Position retired,
+                           Frame frame);
+  absl::Status AddResult(Result result, const v1::StepRecord& message, Position retired);
+  absl::Status Welcome(const v1::Welcome& welcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddLeave() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void End(absl::Status status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsOpen() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !end_ && !is_closed_; }
   // Tells the I/O thread of something new to write, as soon as it has to know.
@@ -118,9 +128,12 @@ class Link {
   // Nothing until the event has come, or never will.
   std::optional<absl::Status> Outcome(Event event) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // Only the I/O thread uses these, but for Wake.
-  Stream& stream_;
+  // Only the I/O thread uses these.
+  Dialer dialer_;
   absl::Time last_write_ = absl::InfinitePast();
+  std::optional<Frame> opening_;
+  bool awaits_welcome_ = false;
+  bool has_lost_a_call_ = false;
 
   const Method method_;
   const Uploader uploader_;
@@ -130,20 +143,25 @@ class Link {
   mutable Mutex mutex_;
   mutable std::condition_variable room_came_;
   mutable std::condition_variable news_came_;
-  // Null once the call is over.
-  std::unique_ptr<Stream> open_stream_ ABSL_GUARDED_BY(mutex_);
+  // Null while there is no call.
+  std::unique_ptr<Stream> stream_ ABSL_GUARDED_BY(mutex_);
+  // Why the last call ended, until another has been welcomed.
+  absl::Status outage_ ABSL_GUARDED_BY(mutex_);
+  // What another call is to be told. Set by the first welcome.
+  std::optional<Recollection> memory_ ABSL_GUARDED_BY(mutex_);
+
   Outgoing outgoing_ ABSL_GUARDED_BY(mutex_);
   Writer writer_ ABSL_GUARDED_BY(mutex_) = Writer::kBusy;
   bool is_closed_ ABSL_GUARDED_BY(mutex_) = false;
-  bool is_welcome_ ABSL_GUARDED_BY(mutex_) = false;
   Position flushed_ ABSL_GUARDED_BY(mutex_);
   Position received_ ABSL_GUARDED_BY(mutex_);
+  bool is_all_received_ ABSL_GUARDED_BY(mutex_) = false;
   Position acknowledged_ ABSL_GUARDED_BY(mutex_);
   bool is_acknowledgement_urgent_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::deque<Result> inbox_ ABSL_GUARDED_BY(mutex_);
   size_t inbox_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::vector<InvalidSample> skipped_ ABSL_GUARDED_BY(mutex_);
+  SkipLog skips_ ABSL_GUARDED_BY(mutex_);
   Progress progress_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
 

@@ -53,7 +53,7 @@ void Outgoing::AddInvalid(const absl::Status& reason) {
   Seal();
   v1::ProduceRequest request;
   request.mutable_invalid()->set_reason(std::string(reason.message()));
-  Push({request.SerializeAsString()}, position());
+  Push({{request.SerializeAsString()}, Request::Kind::kSamples, position(), 1});
   builder_.MoveTo(builder_.next_sequence() + 1);
 }
 
@@ -61,7 +61,11 @@ void Outgoing::AddMarker(v1::ProduceRequest::Marker marker) {
   Seal();
   v1::ProduceRequest request;
   request.set_marker(marker);
-  Push({request.SerializeAsString()}, position());
+  const Request::Kind kind =
+      marker == v1::ProduceRequest::MARKER_END_EPOCH ? Request::Kind::kEpochEnd
+      : marker == v1::ProduceRequest::MARKER_FINISH  ? Request::Kind::kFinish
+                                                     : Request::Kind::kPassing;
+  Push({{request.SerializeAsString()}, kind, position()});
   if (marker != v1::ProduceRequest::MARKER_END_EPOCH) return;
   MoveTo({epoch_ + 1, 0});
   until_batch_end_ = batch_size_;
@@ -70,30 +74,41 @@ void Outgoing::AddMarker(v1::ProduceRequest::Marker marker) {
 void Outgoing::Seal() {
   is_urgent_ = false;
   if (builder_.num_samples() == 0) return;
-  const Position first{epoch_, builder_.next_sequence() - builder_.num_samples()};
-  Push(EncodeChunk(builder_.Finish()), first);
+  const size_t count = builder_.num_samples();
+  const Position first{epoch_, builder_.next_sequence() - count};
+  Push({EncodeChunk(builder_.Finish()), Request::Kind::kSamples, first, count});
 }
 
-void Outgoing::Push(Frame frame, Position position) {
+void Outgoing::Push(Request message) {
   if (sends_positions_) {
     v1::ProduceRequest request;
-    Encode(position, *request.mutable_position());
-    frame.header += request.SerializeAsString();
+    Encode(message.first, *request.mutable_position());
+    request.AppendToString(&message.frame.header);
   }
-  frames_.push_back(std::move(frame));
+  unsent_.push_back(std::move(message));
 }
 
 Frame Outgoing::Pop() {
-  Frame frame = std::move(frames_.front());
-  frames_.pop_front();
-  return frame;
+  Request message = std::move(unsent_.front());
+  unsent_.pop_front();
+  if (keeps_sent_) sent_.Keep(message);
+  return std::move(message.frame);
+}
+
+void Outgoing::Rewind(Position position) {
+  std::deque<Request> messages = sent_.TakeFrom(position);
+  for (Request& message : unsent_) {
+    if (message.kind != Request::Kind::kPassing) messages.push_back(std::move(message));
+  }
+  unsent_ = std::move(messages);
 }
 
 void Outgoing::Clear() {
   const uint64_t sequence = builder_.next_sequence();
   builder_ = {};
   builder_.MoveTo(sequence);
-  frames_.clear();
+  unsent_.clear();
+  sent_ = {};
 }
 
 }  // namespace batchwire

@@ -1,6 +1,7 @@
 #include "client/cpp/session.h"
 
 #include "client/cpp/ask.h"
+#include "client/cpp/lingering.h"
 #include "core/base/status_macros.h"
 #include "core/wire/session_codec.h"
 
@@ -30,15 +31,30 @@ v1::Join NewJoin(std::optional<uint32_t> index) {
 
 }  // namespace
 
+SessionHandle::SessionHandle(Connector connect, std::optional<absl::Duration> reconnect,
+                             const v1::SessionInfo& info, Spec spec, const v1::Checkpoint& resume,
+                             Creation creation)
+    : connect_(std::move(connect)),
+      reconnect_(reconnect),
+      grace_(absl::Seconds(info.grace_seconds())),
+      id_(info.id()),
+      spec_(std::move(spec)),
+      creation_(std::move(creation)) {
+  auto origin = std::make_shared<v1::Origin>();
+  origin->set_boot_id(info.boot_id());
+  *origin->mutable_spec() = info.spec();
+  *origin->mutable_resume() = resume;
+  origin_ = std::move(origin);
+}
+
 absl::StatusOr<Link::Pointer> SessionHandle::Join(Method method, v1::Join join,
                                                   const Link::Options& options,
                                                   const Timeout& timeout) const {
-  // A ConsumeRequest has the same bytes.
-  v1::ProduceRequest request;
   *join.mutable_session() = id_;
-  *request.mutable_join() = std::move(join);
-  BW_ASSIGN_OR_RETURN(Link::Pointer link,
-                      Link::Start(connect_, method, {request.SerializeAsString()}, options));
+  *join.mutable_origin() = *origin_;
+  BW_ASSIGN_OR_RETURN(
+      Link::Pointer link,
+      Link::Start(Dialer(connect_, method, std::move(join), reconnect_, grace_), options));
   BW_RETURN_IF_ERROR(link->Await(Event::kWelcome, timeout));
   return link;
 }
@@ -59,6 +75,7 @@ absl::StatusOr<std::unique_ptr<Consumer>> SessionHandle::OpenConsumer(
     const ConsumerOptions& options, const Timeout& timeout) const {
   v1::Join join = NewJoin(options.rank);
   join.set_replica(options.replica);
+  join.set_starts_anew(creation_.gave_resume);
   BW_ASSIGN_OR_RETURN(const Uploader uploader, Uploader::Create(options.device));
   BW_ASSIGN_OR_RETURN(Link::Pointer link,
                       Join(Method::kConsume, join, {.uploader = uploader}, timeout));
@@ -106,6 +123,11 @@ void Member::GiveUp(const std::string& reason) {
   link_->Cancel();
 }
 
+Producer::~Producer() {
+  Abort("it was dropped before it had finished");
+  if (link().CheckProcess().ok() && !link().Has(Event::kEnd)) Linger(TakeLink());
+}
+
 absl::Status Producer::EndEpoch(const Timeout& timeout) {
   BW_RETURN_IF_ERROR(session().Explain(link().Await(Event::kRoom, timeout)));
   link().SendMarker(v1::ProduceRequest::MARKER_END_EPOCH);
@@ -114,7 +136,7 @@ absl::Status Producer::EndEpoch(const Timeout& timeout) {
 
 absl::Status Producer::Flush(const Timeout& timeout) {
   BW_RETURN_IF_ERROR(link().CheckProcess());
-  if (is_over_) return link().Await(Event::kEnd, timeout);
+  if (is_over_) return link().Await(Event::kFinish, timeout);
   link().SendMarker(v1::ProduceRequest::MARKER_FLUSH);
   return session().Explain(link().Await(Event::kReceipt, timeout));
 }
@@ -122,7 +144,7 @@ absl::Status Producer::Flush(const Timeout& timeout) {
 absl::Status Producer::Finish(const Timeout& timeout) {
   BW_RETURN_IF_ERROR(link().CheckProcess());
   link().Close();
-  BW_RETURN_IF_ERROR(session().Explain(link().Await(Event::kEnd, timeout)));
+  BW_RETURN_IF_ERROR(session().Explain(link().Await(Event::kFinish, timeout)));
   is_over_ = true;
   return absl::OkStatus();
 }
@@ -137,6 +159,15 @@ void Producer::Abort(const std::string& reason) {
 absl::StatusOr<std::optional<Batch>> Consumer::Next(const Timeout& timeout) {
   BW_RETURN_IF_ERROR(session().Explain(link().Await(Event::kResult, timeout)));
   return link().Take();
+}
+
+v1::Checkpoint Consumer::State() const {
+  Checkpoint checkpoint = link().checkpoint();
+  // A new epoch may bring other samples, as a new job may.
+  if (checkpoint.position.index == 0) checkpoint.schema = nullptr;
+  v1::Checkpoint state;
+  Encode(checkpoint, state);
+  return state;
 }
 
 void Consumer::Close() {

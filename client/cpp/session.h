@@ -29,16 +29,21 @@ class SessionHandle {
     std::string device = "cpu";
   };
 
-  SessionHandle(Connector connect, v1::SessionId id, Spec spec, std::string warning)
-      : connect_(std::move(connect)),
-        id_(std::move(id)),
-        spec_(std::move(spec)),
-        warning_(std::move(warning)) {}
+  // What only the client that asked to create it has.
+  struct Creation {
+    bool gave_resume = false;
+    std::string warning;
+  };
+
+  // `reconnect` is as in ClientOptions.
+  SessionHandle(Connector connect, std::optional<absl::Duration> reconnect,
+                const v1::SessionInfo& info, Spec spec, const v1::Checkpoint& resume,
+                Creation creation);
 
   const v1::SessionId& id() const { return id_; }
   const Spec& spec() const { return spec_; }
   // Says so if the spec is likely to fail at the end of an epoch.
-  const std::string& warning() const { return warning_; }
+  const std::string& warning() const { return creation_.warning; }
 
   absl::StatusOr<std::unique_ptr<Producer>> OpenProducer(const ProducerOptions& options,
                                                          const Timeout& timeout = {}) const;
@@ -60,9 +65,12 @@ class SessionHandle {
                                      const Timeout& timeout) const;
 
   Connector connect_;
+  std::optional<absl::Duration> reconnect_;
+  absl::Duration grace_;
   v1::SessionId id_;
   Spec spec_;
-  std::string warning_;
+  std::shared_ptr<const v1::Origin> origin_;
+  Creation creation_;
 };
 
 // What producers and consumers have in common. After a fork they are dead in the child.
@@ -81,6 +89,7 @@ class Member {
  protected:
   // Fails the session, telling the others why, and ends the call.
   void GiveUp(const std::string& reason);
+  Link::Pointer TakeLink() { return std::move(link_); }
 
  private:
   SessionHandle session_;
@@ -88,11 +97,12 @@ class Member {
   Link::Pointer link_;
 };
 
-// Destroying one that hasn't finished aborts it.
+// Destroying one that hasn't finished aborts it. One that has finished keeps its samples, for as
+// long as the process lives, until the ranks have them.
 class Producer : public Member {
  public:
   using Member::Member;
-  ~Producer() { Abort("it was dropped before it had finished"); }
+  ~Producer();
 
   // As in SampleWriter.
   absl::Status Send(const Sample& sample, const Timeout& timeout = {}) {
@@ -131,6 +141,10 @@ class Consumer : public Member {
   bool is_finished() const { return link().progress().is_over; }
   // Of the whole session, as of the last end of an epoch.
   Summary summary() const { return link().progress().summary; }
+
+  // What Client::ResumeSession takes. It covers all ranks' batches up to the last that Next
+  // returned.
+  v1::Checkpoint State() const;
 
   // Leaves. Another consumer of this rank may go on from here, within the server's grace time.
   void Close();

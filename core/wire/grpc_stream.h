@@ -18,6 +18,9 @@ namespace batchwire {
 // Starts gRPC for good. Returns FailedPrecondition in a child that was forked after that.
 absl::Status StartGrpc();
 
+// Tells a status that the server's own code gave from one that stands for a broken connection.
+inline constexpr const char* kOwnStatusTrailer = "batchwire-status";
+
 // Channel arguments for both ends. Beyond the message that is being read, the peer may send at most
 // kLargestRequest.
 std::map<std::string, int> TransportArguments();

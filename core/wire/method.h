@@ -19,6 +19,8 @@ enum class Method : uint8_t {
 #undef BW_ENUMERATOR
 };
 
+inline bool IsStreaming(Method method) { return method <= Method::kConsume; }
+
 inline const char* MethodName(Method method) {
 #define BW_NAME(Name) #Name,
   static constexpr const char* kNames[] = {"Collate", "Produce", "Consume",

@@ -4,25 +4,9 @@
 #include <random>
 
 #include "batchwire/v1/session.pb.h"
-#include "core/collate/spec.h"
-#include "core/tensor/sample_ids.h"
+#include "core/wire/progress_codec.h"
 
 namespace batchwire {
-
-inline void Encode(Position position, v1::Position& out) {
-  out.set_epoch(position.epoch);
-  out.set_index(position.index);
-}
-inline Position Decode(const v1::Position& message) { return {message.epoch(), message.index()}; }
-
-inline void Encode(const Summary& summary, v1::Summary& out) {
-  out.set_delivered(summary.delivered);
-  out.set_skipped(summary.skipped);
-  out.set_dropped(summary.dropped);
-}
-inline Summary Decode(const v1::Summary& message) {
-  return {message.delivered(), message.skipped(), message.dropped()};
-}
 
 inline void Encode(const InvalidSample& sample, v1::InvalidSample& out) {
   out.set_sequence(sample.sequence);

@@ -22,13 +22,14 @@ bool KeepsOrder(const Limits& limits) { return !limits.spec().buckets && limits.
 
 }  // namespace
 
-Batcher::Batcher(const Limits& limits, size_t early_bytes, Store& store, uint64_t epoch)
+Batcher::Batcher(const Limits& limits, size_t early_bytes, Store& store, Position first_step)
     : limits_(limits),
       early_limits_(limits.Within(early_bytes)),
       spec_(limits.spec()),
       store_(store),
-      shuffle_(spec_.shuffle_buffer, spec_.seed, epoch),
-      buckets_(limits) {
+      shuffle_(spec_.shuffle_buffer, spec_.seed, first_step.epoch),
+      buckets_(limits),
+      num_steps_(first_step.index) {
   Look();
 }
 
@@ -231,6 +232,9 @@ absl::Status Batcher::EndByKeeping() {
 
 void Batcher::Drop(ItemSpan items) {
   num_dropped_ += items.size();
+  ForEachStretch(items, [&](const HeldChunk& held, size_t, size_t) {
+    dropped_tickets_.push_back(held.ticket());
+  });
   store_.Release(items);
 }
 

@@ -16,7 +16,7 @@ namespace batchwire {
 class Batcher {
  public:
   // `limits` and `store` must outlive it. Steps that leave early are within `early_bytes` a batch.
-  Batcher(const Limits& limits, size_t early_bytes, Store& store, uint64_t epoch);
+  Batcher(const Limits& limits, size_t early_bytes, Store& store, Position first_step);
 
   // How many samples complete the portion.
   size_t appetite() const { return portion_left_; }
@@ -35,10 +35,12 @@ class Batcher {
   const Draft& front() const { return ready_.front(); }
   // Its samples are then the caller's to release.
   Draft Pop();
-  // How many steps were popped.
+  // How many of the epoch's steps come before the front one.
   uint64_t num_steps() const { return num_steps_; }
   // Samples that tail="drop", or a failure, left out since the last call.
   uint64_t TakeDropped() { return std::exchange(num_dropped_, 0); }
+  // The tickets of all that were left out.
+  std::vector<Ticket> TakeTickets() { return std::exchange(dropped_tickets_, {}); }
 
   // Releases a sample of the front step, and with `and_later` drops all that follow it. The other
   // samples wait for steps anew, so an End must be repeated.
@@ -70,8 +72,9 @@ class Batcher {
   std::deque<Draft> ready_;
 
   uint64_t next_ordinal_ = 0;
-  uint64_t num_steps_ = 0;
+  uint64_t num_steps_;
   uint64_t num_dropped_ = 0;
+  std::vector<Ticket> dropped_tickets_;
   size_t portion_left_ = 0;
   // Whether samples have come since the last look, and when one may come before the portion's end.
   bool has_unseen_ = false;

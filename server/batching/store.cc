@@ -4,6 +4,13 @@
 
 namespace batchwire {
 
+void AppendItems(HeldChunk& held, size_t begin, size_t end, bool is_alone, Items& items) {
+  const int64_t* lengths = held.lengths.empty() ? nullptr : held.lengths.front().data();
+  for (size_t row = begin; row < end; ++row)
+    items.push_back(
+        {&held, 0, lengths != nullptr ? lengths[row] : 0, static_cast<uint32_t>(row), is_alone});
+}
+
 std::vector<ChunkSlice> SlicesOf(ItemSpan items) {
   std::vector<ChunkSlice> slices;
   ForEachStretch(items, [&](const HeldChunk& held, size_t begin, size_t end) {
@@ -20,8 +27,9 @@ SampleIds IdsOf(ItemSpan items) {
   return ids;
 }
 
-HeldChunk& Store::Add(Chunk chunk) {
+HeldChunk& Store::Add(Chunk chunk, Ticket ticket) {
   HeldChunk& held = chunks_.emplace_back();
+  held.ticket_ = std::move(ticket);
   held.place_ = std::prev(chunks_.end());
   held.is_live_.assign(chunk.num_samples, 1);
   num_samples_ += held.num_live_ = chunk.num_samples;
@@ -34,7 +42,8 @@ void Store::Charge(HeldChunk& held, Chunk chunk, size_t bytes) {
   bytes_ += held.bytes_ = bytes;
   held.bytes_per_row_ = bytes / chunk.num_samples;
   held.chunk_ = std::make_shared<const Chunk>(std::move(chunk));
-  held.lease_ = Lease(&held, [this, bytes](const void*) { bytes_ -= bytes; });
+  held.lease_ =
+      Lease(&held, [this, bytes, ticket = held.ticket_](const void*) { bytes_ -= bytes; });
 }
 
 void Store::Release(HeldChunk& held, size_t begin, size_t end) {

@@ -10,8 +10,11 @@
 
 namespace batchwire {
 
-// Keeps a chunk counted in Store::bytes() for as long as any copy of it lives.
+// Keeps a chunk counted in Store::bytes(), and keeps its ticket, for as long as any copy of it
+// lives.
 using Lease = std::shared_ptr<const void>;
+// Lives for as long as any of a chunk's samples may be needed, but keeps none of their memory.
+using Ticket = std::shared_ptr<const void>;
 
 // A chunk as it arrived. Its rows keep their numbers when it is compacted.
 class HeldChunk {
@@ -23,6 +26,7 @@ class HeldChunk {
   }
   size_t num_rows() const { return is_live_.size(); }
   const Lease& lease() const { return lease_; }
+  const Ticket& ticket() const { return ticket_; }
 
   uint32_t producer = 0;
   Position first;
@@ -34,6 +38,7 @@ class HeldChunk {
   friend class Store;
 
   std::shared_ptr<const Chunk> chunk_;
+  Ticket ticket_;
   Lease lease_;
   size_t bytes_ = 0;
   std::vector<uint32_t> new_rows_;
@@ -73,6 +78,8 @@ void ForEachStretch(ItemSpan items, Visit visit) {
   }
 }
 
+// Appends rows [begin, end), whose lengths have been read.
+void AppendItems(HeldChunk& held, size_t begin, size_t end, bool is_alone, Items& items);
 std::vector<ChunkSlice> SlicesOf(ItemSpan items);
 SampleIds IdsOf(ItemSpan items);
 
@@ -94,7 +101,7 @@ class Store {
   size_t dead_bytes() const { return dead_bytes_; }
   size_t num_samples() const { return num_samples_; }
 
-  HeldChunk& Add(Chunk chunk);
+  HeldChunk& Add(Chunk chunk, Ticket ticket = nullptr);
   // Releasing its last row destroys `held`.
   void Release(HeldChunk& held, size_t begin, size_t end);
   void Release(ItemSpan items);

@@ -8,22 +8,16 @@ namespace {
 // Bounds the work that is wasted after each oversize sample.
 constexpr size_t kScannedTogether = 1024;
 
-void AppendItems(HeldChunk& held, size_t begin, size_t end, bool is_alone, Items& items) {
-  const int64_t* lengths = held.lengths.empty() ? nullptr : held.lengths.front().data();
-  for (size_t row = begin; row < end; ++row)
-    items.push_back(
-        {&held, 0, lengths != nullptr ? lengths[row] : 0, static_cast<uint32_t>(row), is_alone});
-}
-
 }  // namespace
 
 Intake::Intake(const Limits& limits, Lengths& lengths, Schema schema, Store& store,
-               bool names_producers, SkipHandler on_skip)
+               Journal& journal, bool names_producers, SkipHandler on_skip)
     : limits_(limits),
       spec_(limits.spec()),
       lengths_(lengths),
       schema_(std::move(schema)),
       store_(store),
+      journal_(journal),
       names_producers_(names_producers),
       on_skip_(std::move(on_skip)) {
   while (next_index_ < spec_.producers.value_or(0)) lanes_[next_index_++];
@@ -48,17 +42,41 @@ void Intake::Add(uint32_t producer, Position first, Chunk chunk, absl::Time now)
   num_received_ += count - num_resent;
   num_epochs_begun_ = std::max(num_epochs_begun_, first.epoch + 1);
 
-  HeldChunk& held = store_.Add(std::move(chunk));
+  Ticket ticket = journal_.custody().Issue(producer, first, store_.CostOf(chunk));
+  HeldChunk& held = store_.Add(std::move(chunk), std::move(ticket));
   held.producer = producer;
   held.first = first;
   held.arrival = now;
-  // Which samples are skipped depends on the first good one, which must then not depend on timing.
-  if (takes_turns() && spec_.on_invalid == OnInvalid::kSkip && !schema_.has_model()) {
-    lane.unchecked.push_back({&held, num_resent, count});
-    ++num_unchecked_;
-  } else {
-    CheckArrivals();
-    Check(lane, {&held, num_resent, count});
+  WhenBegun([this, &held, num_resent] { Sift(held, num_resent); });
+}
+
+void Intake::Sift(HeldChunk& held, size_t begin) {
+  const uint64_t first = held.first.index;
+  const size_t count = held.num_rows();
+  const SequenceSet::Spans wanted =
+      sieve_->Wanted(held.producer, held.first.epoch, {first + begin, first + count});
+  // Unwanted rows go first, as releasing the last row destroys the chunk.
+  size_t row = 0;
+  for (const SequenceSet::Span span : wanted) {
+    if (first + row < span.begin) store_.Release(held, row, span.begin - first);
+    row = span.end - first;
+  }
+  Lane& lane = lanes_.at(held.producer);
+  if (row < count) store_.Release(held, row, count);
+
+  for (const SequenceSet::Span span : wanted) {
+    const Stretch rows{&held, span.begin - first, span.end - first};
+    if (end_ && !end_->ok()) {
+      store_.Release(held, rows.begin, rows.end);
+    } else if (takes_turns() && spec_.on_invalid == OnInvalid::kSkip && !schema_.has_model()) {
+      // Which samples are skipped depends on the first good one, which must then not depend on
+      // timing.
+      lane.unchecked.push_back(rows);
+      ++num_unchecked_;
+    } else {
+      CheckArrivals();
+      Check(lane, rows);
+    }
   }
 }
 
@@ -66,12 +84,15 @@ void Intake::AddInvalid(uint32_t producer, Position first, size_t count,
                         const absl::Status& reason) {
   Lane& lane = lanes_.at(producer);
   if (Position{first.epoch, first.index + count} <= lane.next) return;
-  const uint64_t sequence = std::exchange(lane.next.index, first.index + count);
-  count = lane.next.index - sequence;
-  num_received_ += count;
+  const SequenceSet::Span fresh{std::exchange(lane.next.index, first.index + count),
+                                lane.next.index};
+  num_received_ += fresh.end - fresh.begin;
   if (!absl::IsInvalidArgument(reason)) return End(reason);
-  Reject(producer, {sequence, count, std::string(reason.message()), first.epoch},
-         spec_.on_invalid == OnInvalid::kSkip);
+  WhenBegun([=, this, ticket = journal_.custody().Issue(producer, first, kKiB)] {
+    for (const auto [begin, end] : sieve_->Wanted(producer, first.epoch, fresh))
+      Reject(producer, {begin, end - begin, std::string(reason.message()), first.epoch},
+             spec_.on_invalid == OnInvalid::kSkip);
+  });
 }
 
 void Intake::EndEpoch(uint32_t producer) {
@@ -82,7 +103,7 @@ void Intake::EndEpoch(uint32_t producer) {
 
 void Intake::Finish(uint32_t producer) {
   lanes_.at(producer).is_finished = true;
-  if (spec_.producers &&
+  if (sieve_ && spec_.producers &&
       std::ranges::all_of(lanes_, [](const auto& entry) { return entry.second.is_finished; }))
     End(absl::OkStatus());
 }
@@ -93,6 +114,7 @@ void Intake::End(absl::Status status) {
 
 bool Intake::Reject(uint32_t producer, InvalidSample sample, bool may_skip) {
   if (may_skip) {
+    journal_.NoteSkipped(sample.epoch, {producer, sample.sequence, sample.count});
     on_skip_(producer, std::move(sample));
   } else {
     End(absl::InvalidArgumentError(absl::StrCat(
@@ -117,10 +139,11 @@ size_t Intake::Discard(absl::Status status) {
   const size_t before = store_.num_samples();
   for (auto& [index, lane] : lanes_) {
     for (const Stretch& rows : std::exchange(lane.unchecked, {}))
-      store_.Release(*rows.held, 0, rows.end);
+      store_.Release(*rows.held, rows.begin, rows.end);
     for (const Stretch& rows : std::exchange(lane.accepted, {}))
       store_.Release(*rows.held, rows.begin, rows.end);
   }
+  postponed_.clear();
   num_unchecked_ = 0;
   num_epochs_ended_ = 0;
   return before - store_.num_samples();
@@ -146,7 +169,7 @@ void Intake::CheckArrivals() {
 
 void Intake::Check(Lane& lane, Stretch rows) {
   HeldChunk& held = *rows.held;
-  std::vector<Stretch> refused = {{&held, 0, rows.begin}};
+  std::vector<Stretch> refused;
   const auto has_failed = [&, had_failed = end_ && !end_->ok()] {
     return !had_failed && end_ && !end_->ok();
   };

@@ -5,12 +5,14 @@
 #include <map>
 
 #include "server/batching/limits.h"
+#include "server/session/journal.h"
 #include "server/session/schema.h"
+#include "server/session/sieve.h"
 
 namespace batchwire {
 
 // Checks the producers' samples as they arrive, and merges those of the current epoch into one
-// sequence.
+// sequence. intake_recovery.cc has what only a resumed session needs.
 class Intake {
  public:
   using SkipHandler = std::function<void(uint32_t producer, InvalidSample)>;
@@ -22,16 +24,27 @@ class Intake {
   };
 
   // All references must outlive it. With `names_producers`, errors say whose sample they are about.
-  Intake(const Limits& limits, Lengths& lengths, Schema schema, Store& store, bool names_producers,
-         SkipHandler on_skip);
+  Intake(const Limits& limits, Lengths& lengths, Schema schema, Store& store, Journal& journal,
+         bool names_producers, SkipHandler on_skip);
 
   uint64_t epoch() const { return epoch_; }
   // Set once no more samples are accepted.
   const std::optional<absl::Status>& end() const { return end_; }
   uint64_t num_received() const { return num_received_; }
 
+  const Schema& schema() const { return schema_; }
+
+  // Sets which samples it wants, and where its epoch stands. Until then samples only pile up.
+  void Begin(Sieve sieve, const Checkpoint& checkpoint);
+  const std::optional<Sieve>& sieve() const { return sieve_; }
+
   // For an elastic session. Returns the new producer's index.
   uint32_t AddProducer();
+  // The same for an index that was given out before the session was resumed, if it isn't open.
+  void Reopen(uint32_t producer);
+  // Gives out no index below this.
+  void Reserve(uint32_t index) { next_index_ = std::max(next_index_, index); }
+  uint32_t next_index() const { return next_index_; }
   // Of its next sample. It must not have finished.
   Position PositionOf(uint32_t producer) const { return lanes_.at(producer).next; }
 
@@ -39,6 +52,8 @@ class Intake {
   void Add(uint32_t producer, Position first, Chunk chunk, absl::Time now);
   // Stands in for samples that could not be read.
   void AddInvalid(uint32_t producer, Position first, size_t count, const absl::Status& reason);
+  // Moves the producer on to `position`, over samples that an earlier server released.
+  void PassOver(uint32_t producer, Position position);
   void EndEpoch(uint32_t producer);
   void Finish(uint32_t producer);
   // Finishes all producers, or with an error cuts their epoch short. The first error stands.
@@ -50,6 +65,11 @@ class Intake {
 
   // Up to `count` of the epoch's next samples.
   Items Take(size_t count);
+  // Whether that sample has yet to come.
+  bool Expects(uint32_t producer, Position position) const;
+  // Takes these samples out of turn, or with `only_looks` leaves them. Returns nothing if any is
+  // not here.
+  std::optional<Items> Pick(uint64_t epoch, const SampleIds& ids, bool only_looks);
   State state() const;
   void NextEpoch();
 
@@ -80,6 +100,10 @@ class Intake {
   }
   bool takes_turns() const { return spec_.order == Order::kDeterministic && !end_; }
 
+  // Does `action` now, or once it has begun.
+  void WhenBegun(std::function<void()> action);
+  // Takes in the wanted rows from `begin` on, and releases the rest.
+  void Sift(HeldChunk& held, size_t begin);
   void CheckArrivals();
   void Check(Lane& lane, Stretch rows);
   // For rows that fit the schema. It adds those that it leaves out to `refused`.
@@ -94,9 +118,12 @@ class Intake {
   Lengths& lengths_;
   Schema schema_;
   Store& store_;
+  Journal& journal_;
   const bool names_producers_;
   const SkipHandler on_skip_;
 
+  std::optional<Sieve> sieve_;
+  std::vector<std::function<void()>> postponed_;
   Lanes lanes_;
   uint32_t next_index_ = 0;
   // The first lane from this index on has the next turn.

@@ -1,6 +1,7 @@
 #include "server/session/pipeline.h"
 
 #include "server/batching/tail.h"
+#include "server/session/replay.h"
 
 namespace batchwire {
 namespace {
@@ -17,29 +18,54 @@ constexpr size_t kRepeatBytes = 128;
 
 }  // namespace
 
-Pipeline::Pipeline(const Spec& spec, Collator collator, Allowance& allowance, bool names_producers,
-                   Intake::SkipHandler on_skip)
+Pipeline::Pipeline(const Spec& spec, Collator collator, Allowance& allowance,
+                   SizeLimits size_limits, bool is_named, Intake::SkipHandler on_skip)
     : spec_(spec),
       collator_(std::move(collator)),
       allowance_(allowance),
+      size_limits_(size_limits),
       lengths_(spec, collator_),
       limits_(spec, collator_, lengths_),
+      journal_(is_named),
       store_(lengths_.gauges().size()),
-      intake_(limits_, lengths_, Schema(collator_, allowance.limit()), store_, names_producers,
-              std::move(on_skip)),
+      intake_(limits_, lengths_, Schema(collator_, size_limits, allowance.limit()), store_,
+              journal_, is_named, std::move(on_skip)),
       outbox_(spec.world_size, spec.replicas) {
-  StartBatcher();
+  StartBatcher(0);
 }
 
-void Pipeline::StartBatcher() {
-  batcher_.emplace(limits_, allowance_.limit() / 4 / outbox_.num_consumers(), store_, epoch_);
+void Pipeline::Begin(History history) {
+  const Checkpoint last = history.At(history.end());
+  outbox_.Begin(history.base().position, history.base().summary.delivered);
+  replay_ = history.Find(history.base().position);
+  epoch_ = last.position.epoch;
+  num_dropped_ = last.summary.dropped;
+  StartBatcher(last.position.index);
+  journal_.Begin(std::move(history));
+  intake_.Begin(Sieve(journal_.history()), last);
+}
+
+void Pipeline::StartBatcher(uint64_t first_step) {
+  batcher_.emplace(limits_, allowance_.limit() / 4 / outbox_.num_consumers(), store_,
+                   Position{epoch_, first_step});
   ending_ = State::kOpen;
+}
+
+bool Pipeline::Awaits(uint32_t producer) const {
+  return replay_ ? std::ranges::binary_search(awaited_, producer) : intake_.Awaits(producer);
 }
 
 void Pipeline::Advance(size_t reserved_bytes, absl::Time now) {
   Fund(reserved_bytes, now);
   if (is_planning_ || end_) return;
-  Feed(now);
+  if ((!has_begun() || replay_) && intake_.end() && !intake_.end()->ok() && !unfunded_)
+    return Abort(*intake_.end());
+  if (!has_begun()) return;
+  if (replay_) {
+    FeedReplay();
+  } else {
+    Feed(now);
+  }
   stubborn_bytes_ = std::min(stubborn_bytes_, store_.dead_bytes());
   if (store_.dead_bytes() > std::max(stubborn_bytes_ + kToleratedDeadBytes, store_.bytes() / 2)) {
     Compact(0.5);
@@ -69,6 +95,20 @@ void Pipeline::Feed(absl::Time now) {
   is_starved_ = ending_ == State::kOpen && !batcher_->has_step() && !unfunded_;
 }
 
+void Pipeline::FeedReplay() {
+  awaited_ =
+      replay_->epoch_end || redraft_ ? std::vector<uint32_t>() : AwaitedFor(*replay_, intake_);
+  is_starved_ = !awaited_.empty() && !unfunded_;
+  if (replay_->epoch_end || redraft_ || !awaited_.empty()) return;
+  absl::StatusOr<Draft> draft = Redraft(*replay_, spec_, intake_);
+  if (!draft.ok()) return Abort(draft.status());
+  redraft_ = *std::move(draft);
+}
+
+History::Record Pipeline::PopReplay() {
+  return std::exchange(replay_, journal_.history().Find(replay_->next()));
+}
+
 void Pipeline::EndBatcher() {
   const absl::Status status = batcher_->End();
   num_dropped_ += batcher_->TakeDropped();
@@ -89,7 +129,7 @@ bool Pipeline::MakeRoom(absl::Time now) {
   const size_t before = store_.bytes();
   if (store_.dead_bytes() > before / 16) Compact(1.0 / 16);
   if (store_.bytes() < before) return true;
-  if (!is_starved_ || !batcher_->Relieve()) return false;
+  if (!is_starved_ || replay_ || !batcher_->Relieve()) return false;
   Feed(now);
   return true;
 }
@@ -99,18 +139,26 @@ absl::Time Pipeline::NextDeadline() const {
 }
 
 bool Pipeline::CanExtend() const {
-  return !end_ && !is_planning_ && !unfunded_ &&
-         (batcher_->has_step() || ending_ == State::kEpochEnded);
+  if (end_ || is_planning_ || unfunded_) return false;
+  return replay_ ? replay_->epoch_end || redraft_
+                 : batcher_->has_step() || ending_ == State::kEpochEnded;
 }
 
 std::optional<StepOrder> Pipeline::Extend() {
-  if (!batcher_->has_step()) {
-    unfunded_ = {.position = position(), .output_bytes = kEntryBytes};
-    ++epoch_;
-    StartBatcher();
+  if (replay_ && replay_->epoch_end) {
+    unfunded_ = {.record = PopReplay(), .output_bytes = kEntryBytes};
     return std::nullopt;
   }
-  const Draft& draft = batcher_->front();
+  if (!replay_ && !batcher_->has_step()) {
+    // Dropped samples are needed until then, or a later server would take them for skipped.
+    unfunded_ = {.record = journal_.RecordEpochEnd(position(), num_dropped_),
+                 .leases = batcher_->TakeTickets(),
+                 .output_bytes = kEntryBytes};
+    ++epoch_;
+    StartBatcher(0);
+    return std::nullopt;
+  }
+  const Draft& draft = replay_ ? *redraft_ : batcher_->front();
   if (draft.filler || spec_.pad_batch) {
     const size_t repeats =
         FilledSize({}, draft.filler ? *draft.filler : draft.batches.front().front(), limits_) *
@@ -127,14 +175,24 @@ std::optional<StepOrder> Pipeline::Extend() {
 void Pipeline::Complete(StepOrder::Result result) {
   is_planning_ = false;
   if (end_) return;
-  if (result.culprit) return RejectCulprit(result);
+  if (result.culprit && !replay_) return RejectCulprit(result);
+  for (const PlannedBatch& planned : result.batches)
+    result.error.Update(size_limits_.CheckBatch(planned.plan.size_bytes()));
   if (!result.error.ok()) return Abort(result.error);
 
-  Outbox::Entry& entry = unfunded_.emplace(Outbox::Entry{position(), std::move(result.batches)});
+  Outbox::Entry& entry = unfunded_.emplace(Outbox::Entry{.batches = std::move(result.batches)});
   entry.output_bytes = kEntryBytes + result.output_bytes * spec_.replicas;
   padded_bytes_ += result.padded_bytes;
   padding_bytes_ += result.padding_bytes;
-  const Draft draft = batcher_->Pop();
+  const Position step = position();
+  const Draft draft = replay_ ? *std::exchange(redraft_, std::nullopt) : batcher_->Pop();
+  if (replay_) {
+    entry.record = PopReplay();
+  } else {
+    StepRecord record = Describe(draft, step, std::move(result.ids), limits_);
+    if (spec_.on_invalid == OnInvalid::kSkip) record.schema = intake_.schema().model();
+    entry.record = journal_.RecordStep(std::move(record));
+  }
   entry.num_samples = draft.num_samples();
   if (draft.filler) entry.leases.push_back(draft.filler->held->lease());
   for (const Items& batch : draft.batches) {
@@ -175,7 +233,9 @@ void Pipeline::Abort(absl::Status status) {
   num_dropped_ += store_.num_samples() + (unfunded_ ? unfunded_->num_samples : 0);
   intake_.Discard(status);
   unfunded_.reset();
-  StartBatcher();
+  replay_ = nullptr;
+  redraft_.reset();
+  StartBatcher(0);
   store_.Clear();
   is_starved_ = false;
   end_ = std::move(status);

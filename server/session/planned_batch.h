@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/collate/plan.h"
-#include "core/tensor/chunk.h"
+#include "core/progress/history.h"
 
 namespace batchwire {
 
@@ -31,6 +31,7 @@ struct PlannedBatch {
   Batch batch;  // With no outputs, and metadata that points into `samples`.
   Plan plan;
   std::vector<ChunkSlice> samples;
+  History::Record record;  // Set as it leaves the outbox.
 };
 
 }  // namespace batchwire

@@ -1,12 +1,11 @@
 #include "server/session/schema.h"
 
+#include "core/base/status_macros.h"
+#include "core/progress/history.h"
 #include "server/batching/prefix.h"
 
 namespace batchwire {
 namespace {
-
-// Strategies need the values of sizes and counts.
-constexpr size_t kLargestKept = 256;
 
 std::shared_ptr<const Chunk> OutlineOfFirst(const ChunkSlice& samples) {
   Chunk outline = Gather({{samples.chunk, samples.begin, samples.begin + 1}});
@@ -14,7 +13,7 @@ std::shared_ptr<const Chunk> OutlineOfFirst(const ChunkSlice& samples) {
   for (Column& column : outline.columns) {
     ColumnBuilder layout(column.path);
     const TensorView value = column[0];
-    if (value.size_bytes() <= kLargestKept && layout.Reserve(value.size_bytes()).ok()) {
+    if (value.size_bytes() <= kLargestOutlined && layout.Reserve(value.size_bytes()).ok()) {
       layout.Copy(0, value);
     } else {
       layout.Describe(0, value.dtype, value.shape);
@@ -25,6 +24,16 @@ std::shared_ptr<const Chunk> OutlineOfFirst(const ChunkSlice& samples) {
 }
 
 }  // namespace
+
+absl::Status Schema::Adopt(std::shared_ptr<const Chunk> model) {
+  if (const absl::Status status = CheckFirst(1, {model, 0, 1}); !status.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the samples of the state to resume from don't suit this spec (",
+                     status.message(), "); use the strategy that it was saved with"));
+  }
+  model_ = std::move(model);
+  return absl::OkStatus();
+}
 
 Schema::Verdict Schema::Check(const ChunkSlice& samples) {
   Verdict verdict{.num_accepted = samples.size()};
@@ -45,6 +54,7 @@ Schema::Verdict Schema::Check(const ChunkSlice& samples) {
 absl::Status Schema::CheckFirst(size_t count, const ChunkSlice& samples) const {
   const std::array<ChunkSlice, 2> slices = {
       {{model_, 0, 1}, {samples.chunk, samples.begin, samples.begin + count}}};
+  BW_RETURN_IF_ERROR(limits_.CheckSamples(slices.back()));
   const Chunk together = Gather(absl::MakeConstSpan(slices).subspan(model_ == nullptr ? 1 : 0));
   return collator_.MakePlan(together, {Plan::Mode::kCheck, max_scratch_bytes_}).status();
 }

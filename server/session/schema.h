@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/collate/collator.h"
+#include "server/session/size_limits.h"
 
 namespace batchwire {
 
@@ -17,18 +18,22 @@ class Schema {
     absl::Status error;
   };
 
-  Schema(Collator collator, size_t max_scratch_bytes)
-      : collator_(std::move(collator)), max_scratch_bytes_(max_scratch_bytes) {}
+  Schema(Collator collator, SizeLimits limits, size_t max_scratch_bytes)
+      : collator_(std::move(collator)), limits_(limits), max_scratch_bytes_(max_scratch_bytes) {}
 
+  // The first good sample's fields, dtypes and shapes, without its large values, or null.
+  const std::shared_ptr<const Chunk>& model() const { return model_; }
   bool has_model() const { return model_ != nullptr; }
+  // Takes the model of an earlier session, unless that could not be collated.
+  absl::Status Adopt(std::shared_ptr<const Chunk> model);
   Verdict Check(const ChunkSlice& samples);
 
  private:
   absl::Status CheckFirst(size_t count, const ChunkSlice& samples) const;
 
   Collator collator_;
+  SizeLimits limits_;
   size_t max_scratch_bytes_;
-  // The first good sample's fields, dtypes and shapes, without its large values.
   std::shared_ptr<const Chunk> model_;
   bool last_was_clean_ = true;
 };

@@ -11,7 +11,8 @@ using Seat = Roster::State;
 
 }  // namespace
 
-absl::StatusOr<Session::Place> Session::JoinConsumer(Applicant applicant, absl::Time now) {
+absl::StatusOr<Session::Place> Session::JoinConsumer(Applicant applicant, absl::Time now,
+                                                     std::optional<Recollection> recollection) {
   const uint32_t rank = applicant.index.value_or(0);
   if (rank >= spec_.world_size || (!applicant.index && spec_.world_size > 1)) {
     return absl::InvalidArgumentError(
@@ -25,17 +26,84 @@ absl::StatusOr<Session::Place> Session::JoinConsumer(Applicant applicant, absl::
   }
   const uint32_t consumer = rank * spec_.replicas + applicant.replica;
   Tick(now);
-  BW_RETURN_IF_ERROR(consumer_roster_.Seat(consumer, std::move(applicant)));
+  Outbox& outbox = pipeline_.outbox();
+  const bool replaces = !recollection && !consumer_roster_.IsOrphaned(consumer) &&
+                        consumer_roster_.StateOf(consumer) != Seat::kEmpty;
+  if (replaces && applicant.starts_anew && consumer_roster_.StateOf(consumer) == Seat::kLost &&
+      outbox.AcknowledgedBy(consumer) > origin_.position) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        consumer_roster_.Name(consumer),
+        " had gone on from the state to resume from before it vanished; restart all ranks"));
+  }
+  BW_RETURN_IF_ERROR(
+      consumer_roster_.Seat(consumer, std::move(applicant), recollection.has_value()));
+  consumers_[consumer].roll_given.reset();
+  if (reunion_ && recollection && recollection->roll && recollection->roll->is_complete)
+    consumers_[consumer].end = recollection->history.end();
+
+  Place place{consumer};
+  if (recollection) {
+    outbox.Rewind(consumer, place.position = recollection->history.end());
+    outbox.Acknowledge(consumer, recollection->acknowledged);
+  } else {
+    place.position = std::max(outbox.AcknowledgedBy(consumer), origin_.position);
+    place.checkpoint = reunion_ ? origin_ : pipeline_.journal().history().At(place.position);
+    if (place.checkpoint->position != place.position && !has_failed_)
+      Fail(Lost(consumer_roster_.Name(consumer) + " left with batches that only it had"), now);
+  }
+  if (reunion_ && input_error().ok()) {
+    reunion_->Report(consumer, std::move(recollection));
+    if (reunion_->is_complete()) {
+      if (absl::Status status = Reunite(now); !status.ok()) Fail(std::move(status), now);
+    }
+  }
   Tick(now);
-  const Outbox::Entry* next = pipeline_.outbox().Peek(consumer);
-  return Place{consumer, next != nullptr ? next->position : pipeline_.position()};
+  return place;
+}
+
+std::optional<Roll> Session::TakeRoll(uint32_t consumer) {
+  if (reunion_ || !consumer_roster_.HolderOf(consumer).is_lasting) return std::nullopt;
+  const bool is_complete =
+      consumers_[consumer].end ||
+      (pipeline_.end() && pipeline_.end()->ok() && pipeline_.outbox().Peek(consumer) == nullptr);
+  const std::pair latest(roll_version_, is_complete);
+  if (std::exchange(consumers_[consumer].roll_given, latest) == latest) return std::nullopt;
+  Roll roll{roll_version_, {}, pipeline_.intake().next_index(), is_finishing_, is_complete};
+  // Otherwise the spec says who they are.
+  if (spec_.producers && !is_finishing_) return roll;
+  for (const auto& [index, producer] : producers_)
+    roll.producers[index] = producer_roster_.InstanceOf(index);
+  return roll;
+}
+
+void Session::AcknowledgeRoll(uint32_t consumer, uint64_t version) {
+  consumers_[consumer].roll_acknowledged = version;
+}
+
+bool Session::IsRollKnown(uint64_t version) const {
+  if (!input_error().ok()) return true;
+  for (uint32_t consumer = 0; consumer < consumers_.size(); ++consumer) {
+    const Seat state = consumer_roster_.StateOf(consumer);
+    if ((state == Seat::kPresent || state == Seat::kLost) &&
+        consumer_roster_.HolderOf(consumer).is_lasting &&
+        consumers_[consumer].roll_acknowledged < version)
+      return false;
+  }
+  return true;
+}
+
+bool Session::HadAllBefore(uint32_t consumer) const {
+  const std::optional<Position>& end = consumers_[consumer].end;
+  return end && pipeline_.outbox().AcknowledgedBy(consumer) >= *end;
 }
 
 bool Session::IsOverFor(uint32_t consumer) const {
-  return pipeline_.end() && pipeline_.outbox().Unacknowledged(consumer) == nullptr;
+  return HadAllBefore(consumer) ||
+         (pipeline_.end() && pipeline_.outbox().Unacknowledged(consumer) == nullptr);
 }
 
 bool Session::HasTurn(uint32_t consumer) const {
+  if (HadAllBefore(consumer)) return true;
   const Outbox::Entry* next = pipeline_.outbox().Peek(consumer);
   if (next == nullptr && !IsOverFor(consumer)) return pipeline_.CanExtend();
   // While a rank is lost, no other is told that all went well.
@@ -45,12 +113,15 @@ bool Session::HasTurn(uint32_t consumer) const {
 
 Session::Turn Session::Next(uint32_t consumer, absl::Time now) {
   std::erase(waiting_, consumer);
+  // It need not wait for ranks that may have had their end, and gone.
+  if (HadAllBefore(consumer)) return absl::OkStatus();
   Outbox& outbox = pipeline_.outbox();
   while (HasTurn(consumer)) {
     if (outbox.Peek(consumer) != nullptr) {
+      History::Record record = outbox.Peek(consumer)->record;
       std::optional<PlannedBatch> batch =
           outbox.Take(consumer, consumer_roster_.HolderOf(consumer).is_resumable);
-      return batch ? Turn(*std::move(batch)) : EpochEnd();
+      return batch ? Turn(*std::move(batch)) : EpochEnd{std::move(record)};
     }
     if (IsOverFor(consumer)) return *pipeline_.end();
     if (std::optional<StepOrder> order = pipeline_.Extend()) return *std::move(order);
@@ -83,10 +154,14 @@ void Session::LeaveConsumer(uint32_t consumer, bool said_so, absl::Time now) {
                           now);
   if (!is_done && !may_return)
     Fail(absl::AbortedError(consumer_roster_.Name(consumer) + " vanished before the end"), now);
+  // That dismisses the producers that have finished.
+  if (consumer_roster_.Count(Seat::kDone) == consumers_.size()) producer_roster_.WakeAll();
   Tick(now);
 }
 
 void Session::WakeConsumers() {
+  const std::pair roll(roll_version_, pipeline_.end().has_value());
+  if (std::exchange(roll_woken_for_, roll) != roll) consumer_roster_.WakeAll();
   const bool is_due_sooner = !waiting_.empty() && NextDeadline() < known_deadline_;
   // One is enough to plan a step.
   bool has_planner = false;

@@ -26,29 +26,78 @@ size_t Session::chunk_bytes() const {
   return allowance_.limit() / 16 / (spec_.order == Order::kDeterministic ? *spec_.producers : 1);
 }
 
-absl::StatusOr<Session::Place> Session::JoinProducer(Applicant applicant, absl::Time now) {
+bool Session::MayJoinProducer(const Applicant& applicant, bool returns) const {
+  if (!producer_roster_.Evict(applicant.instance)) return false;
+  if (!reunion_ || returns || !input_error().ok()) return true;
+  // Only the consumers know which indices are free, and how much a replacement can leave out.
+  return spec_.producers && !(applicant.is_replayable && reunion_->has_memories());
+}
+
+absl::StatusOr<uint32_t> Session::ChooseIndex(const Applicant& applicant, bool returns) {
+  const uint32_t index = applicant.index.value_or(0);
+  if (const uint32_t count = spec_.producers.value_or(INT32_MAX); index >= count) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the producer's index is ", index, ", but must be from 0 to ", count - 1));
+  }
+  if (const std::optional<uint32_t> own = producer_roster_.FindInstance(applicant.instance))
+    return *own;
+  if (pipeline_.intake().end() && producer_roster_.StateOf(index) != Seat::kDone &&
+      !(returns && producer_roster_.IsOrphaned(index)))
+    return Finished();
+  if (spec_.producers) return index;
+  if (applicant.index && producer_roster_.StateOf(index) == Seat::kLost) return index;
+  if (returns && producers_.contains(index)) return index;
+  if (producers_.size() >= kMaxMembers)
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the session has ", kMaxMembers, " producers, which is the limit"));
+  ++roll_version_;
+  if (!returns && !(applicant.index && applicant.is_replayable && unclaimed_.contains(index)))
+    return pipeline_.intake().AddProducer();
+  unclaimed_.erase(index);
+  pipeline_.intake().Reopen(index);
+  return index;
+}
+
+absl::StatusOr<Session::Place> Session::JoinProducer(
+    Applicant applicant, absl::Time now, const std::optional<Recollection>& recollection) {
   Tick(now);
   BW_RETURN_IF_ERROR(input_error());
-  uint32_t index = applicant.index.value_or(0);
-  if (spec_.producers && index >= *spec_.producers) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the producer's index is ", index, ", but must be from 0 to ", *spec_.producers - 1));
+  BW_ASSIGN_OR_RETURN(const uint32_t index, ChooseIndex(applicant, recollection.has_value()));
+  const bool is_known =
+      applicant.instance != 0 && applicant.instance == producer_roster_.InstanceOf(index);
+  const bool is_new = !recollection && !applicant.is_replayable && !is_known;
+  const bool is_orphaned = producer_roster_.IsOrphaned(index);
+  if (is_new && options_.is_named && spec_.producers && origin_.position != Position{}) {
+    return absl::FailedPreconditionError(
+        "the session was resumed, and wants only the samples that were not trained on; set "
+        "replayable, and start at the producer's epoch and position");
   }
-  if (pipeline_.intake().end() && producer_roster_.StateOf(index) != Seat::kDone) return Finished();
-  if (!spec_.producers && (!applicant.index || producer_roster_.StateOf(index) != Seat::kLost)) {
-    if (producers_.size() >= kMaxMembers)
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the session has ", kMaxMembers, " producers, which is the limit"));
-    index = pipeline_.intake().AddProducer();
+  const bool is_lasting = applicant.is_lasting;
+  BW_RETURN_IF_ERROR(producer_roster_.Seat(index, std::move(applicant), recollection.has_value()));
+
+  Producer& state = producers_[index];
+  state.sent = recollection ? recollection->sent : Position{};
+  state.inherited = recollection ? recollection->inherited : Position{};
+  state.is_new |= is_new && is_orphaned;
+  if (state.end) producer_roster_.Finish(index);
+  Custody& custody = pipeline_.journal().custody();
+  custody.Watch(index, is_lasting);
+  const Place place{index, state.end ? *state.end : pipeline_.intake().PositionOf(index),
+                    custody.Holds(index)};
+  if (reunion_ && recollection) reunion_->NoteRetired(recollection->retired);
+  if (!reunion_ && !state.end && (is_orphaned || recollection)) {
+    absl::Status status = CheckReplay(index, place.position);
+    if (is_orphaned && recollection && recollection->retired > restart_)
+      status = Lost("the ranks that had taken its batches did not come back");
+    if (!status.ok()) pipeline_.intake().End(std::move(status));
   }
-  BW_RETURN_IF_ERROR(producer_roster_.Seat(index, std::move(applicant)));
-  producers_[index];
   Tick(now);
-  return Place{index, pipeline_.intake().PositionOf(index)};
+  return place;
 }
 
 absl::StatusOr<bool> Session::Admit(uint32_t producer, size_t bytes, absl::Time now) {
   Producer& state = producers_.at(producer);
+  if (state.end) return CheckPosition(producer, *state.end);
   if (bytes > state.reserved_bytes && std::exchange(state.wanted_bytes, bytes) == 0) {
     line_.push_back(producer);
     Tick(now);
@@ -58,9 +107,8 @@ absl::StatusOr<bool> Session::Admit(uint32_t producer, size_t bytes, absl::Time 
 }
 
 Need Session::NeedOf(uint32_t producer, absl::Time now) const {
-  const Intake& intake = pipeline_.intake();
-  if (!pipeline_.is_starved() || !intake.Awaits(producer))
-    return intake.IsIndependent(producer) ? Need::kAhead : Need::kFarAhead;
+  if (!pipeline_.is_starved() || !pipeline_.Awaits(producer))
+    return pipeline_.IsIndependent(producer) ? Need::kAhead : Need::kFarAhead;
   if (pipeline_.outbox().size() >= Pipeline::kStepsNeededAhead) return Need::kAhead;
   const bool others_have_room = reserved_bytes_ > producers_.at(producer).reserved_bytes;
   if (others_have_room && now < last_grant_ + kStallTime) return Need::kShared;
@@ -114,10 +162,15 @@ void Session::AbortProducer(uint32_t producer, const std::string& reason, absl::
 
 absl::Status Session::CheckPosition(uint32_t producer, Position position) {
   BW_RETURN_IF_ERROR(input_error());
-  if (producers_.at(producer).is_finished)
+  const Producer& state = producers_.at(producer);
+  if (state.end)
     return absl::FailedPreconditionError("this producer has finished; send nothing after that");
   const Position next = pipeline_.intake().PositionOf(producer);
   if (position <= next) return absl::OkStatus();
+  if (position <= state.sent && (is_recovered_ || !options_.is_named)) {
+    pipeline_.intake().PassOver(producer, position);
+    return input_error();
+  }
   pipeline_.intake().End(absl::DataLossError(
       absl::StrCat(producer_roster_.Name(producer), " went on at sample ", position.index,
                    " of epoch ", position.epoch, ", but the session lacks sample ", next.index,
@@ -149,33 +202,89 @@ absl::Status Session::EndEpoch(uint32_t producer, Position position, absl::Time 
   return status;
 }
 
+absl::Status Session::Flush(uint32_t producer, Position position, absl::Time now) {
+  if (producers_.at(producer).end) return absl::OkStatus();
+  const absl::Status status = CheckPosition(producer, position);
+  Tick(now);
+  return status;
+}
+
 absl::Status Session::FinishProducer(uint32_t producer, Position position, absl::Time now) {
   Unreserve(producer);
+  if (producers_.at(producer).end) return absl::OkStatus();
   const absl::Status status = CheckPosition(producer, position);
   if (status.ok()) {
-    producers_.at(producer).is_finished = true;
-    pipeline_.intake().Finish(producer);
+    producer_roster_.Finish(producer);
+    MarkFinished(producer, pipeline_.intake().PositionOf(producer));
   }
   Tick(now);
   return status;
 }
 
+void Session::MarkFinished(uint32_t producer, Position end) {
+  producers_.at(producer).end = end;
+  pipeline_.journal().custody().Finish(producer, end);
+  pipeline_.intake().Finish(producer);
+}
+
 void Session::LeaveProducer(uint32_t producer, absl::Time now) {
   Unreserve(producer);
-  const bool is_done = producers_.at(producer).is_finished || pipeline_.intake().end();
+  pipeline_.journal().custody().Watch(producer, false);
+  if (!producers_.at(producer).end && finished_before_.Contains(producer))
+    MarkFinished(producer, pipeline_.intake().PositionOf(producer));
+  const bool is_done = producers_.at(producer).end || pipeline_.intake().end();
   if (!is_done && !producer_roster_.HolderOf(producer).is_resumable)
     pipeline_.intake().End(
         absl::AbortedError(producer_roster_.Name(producer) + " vanished before it had finished"));
   producer_roster_.Vacate(producer, is_done ? Seat::kDone : Seat::kLost, now);
-  if (is_done && !spec_.producers) {
-    producer_roster_.Forget(producer);
-    producers_.erase(producer);
-  }
+  ForgetIfDismissed(producer);
   Tick(now);
 }
 
+void Session::ForgetIfDismissed(uint32_t producer) {
+  if (spec_.producers || producer_roster_.StateOf(producer) != Seat::kDone || reunion_ ||
+      pipeline_.journal().custody().Holds(producer))
+    return;
+  producer_roster_.Forget(producer);
+  producers_.erase(producer);
+  ++roll_version_;
+}
+
+bool Session::IsDismissed(uint32_t producer) const {
+  const auto found = producers_.find(producer);
+  if (found != producers_.end() && producer_roster_.IsConnected(producer) && !found->second.end)
+    return false;
+  const bool was_forgotten = !spec_.producers && !reunion_ && found == producers_.end() &&
+                             producer < pipeline_.intake().next_index();
+  return was_forgotten || finished_before_.Contains(producer) ||
+         pipeline_.journal().history().base().finished.Contains(producer) ||
+         (found != producers_.end() && found->second.end &&
+          (!input_error().ok() || consumer_roster_.Count(Seat::kDone) == consumers_.size()));
+}
+
+std::optional<Release> Session::TakeRelease(uint32_t producer) {
+  // A session that fails lets go of samples that are in no step.
+  if (reunion_ || !input_error().ok()) return std::nullopt;
+  const std::optional<Position>& end = producers_.at(producer).end;
+  std::optional<Release> release = pipeline_.journal().custody().TakeRelease(
+      producer, end ? *end : pipeline_.intake().PositionOf(producer));
+  if (release) release->retired = retired();
+  return release;
+}
+
+void Session::NoteRetirements() {
+  Journal& journal = pipeline_.journal();
+  for (const uint32_t producer : journal.Retire(retired())) {
+    producer_roster_.Wake(producer);
+    ForgetIfDismissed(producer);
+  }
+  // From then on a producer can tell a later server that new ranks are not the first.
+  if (retired() > origin_.position && !std::exchange(has_told_of_retirement_, true))
+    journal.custody().Urge();
+  for (const uint32_t producer : journal.custody().TakeDue()) producer_roster_.Wake(producer);
+}
+
 void Session::NoteSkipped(uint32_t producer, InvalidSample sample) {
-  num_skipped_ += sample.count;
   const auto found = producers_.find(producer);
   if (found == producers_.end()) return;
   found->second.num_skipped += sample.count;

@@ -66,12 +66,12 @@ absl::StatusOr<PlannedBatch> StepOrder::PlanFirst(size_t count, const Part& part
 
 StepOrder::Result StepOrder::Run() && {
   Result result;
-  SampleIds step_ids;
+
   for (const Part& part : parts_) {
     absl::StatusOr<PlannedBatch> planned = PlanFirst(part.ids.size(), part);
     if (planned.ok()) {
       for (const Plan::Target& target : planned->plan.targets()) CountPadding(target, result);
-      if (parts_.size() > 1) step_ids.AppendRows(part.ids, 0, part.num_own);
+      result.ids.AppendRows(part.ids, 0, part.num_own);
       result.batches.push_back(*std::move(planned));
       continue;
     }
@@ -86,7 +86,8 @@ StepOrder::Result StepOrder::Run() && {
     if (row < part.num_own) failure.culprit = {result.batches.size(), row};
     return failure;
   }
-  for (PlannedBatch& planned : result.batches) planned.batch.step_ids = step_ids;
+  if (parts_.size() == 1) return result;
+  for (PlannedBatch& planned : result.batches) planned.batch.step_ids = result.ids;
   return result;
 }
 

@@ -16,6 +16,8 @@ class StepOrder {
   struct Result {
     // By rank, unless there is an error.
     std::vector<PlannedBatch> batches;
+    // All their samples, without repeats.
+    SampleIds ids;
     // What one consumer of each rank needs to write them. It is for the caller to set.
     size_t output_bytes = 0;
     // Of padded and packed fields: all their bytes, and those of their padding.

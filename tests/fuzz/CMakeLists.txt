@@ -14,5 +14,3 @@ batchwire_fuzzer(envelope)
 batchwire_fuzzer(local)
 batchwire_fuzzer(plan)
 batchwire_fuzzer(validation mutator.cc)
-
-target_sources(core_test PRIVATE ../core/local_test.cc)

@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from grpc_tools import protoc
+from processes import PROGRAM
 
 import batchwire as bw
 
 ROOT = Path(__file__).parents[2]
-# The installed program, unless a run names another build's.
-PROGRAM = os.environ.get("TESTED_PROGRAM", Path(sys.executable).with_name("batchwire"))
 
 
 @contextlib.contextmanager
@@ -50,6 +49,11 @@ def run_python(source, *arguments, **options):
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout
+
+
+def peak_bytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
 
 def segments(pid="self"):

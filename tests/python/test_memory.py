@@ -3,26 +3,18 @@
 import collections
 import contextlib
 import itertools
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import numpy as np
 import psutil
 import pytest
-from support import serving
+from support import peak_bytes, serving
 
 import batchwire as bw
 
 MIB = 2**20
-
-
-def peak_bytes(process):
-    return (
-        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
-    )
 
 
 class Counted:

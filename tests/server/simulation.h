@@ -1,234 +1,176 @@
-// Drives a session through one random schedule. Members act only when they have cause to, as real
-// calls do, so a wake that the session forgets is a deadlock here.
+// Drives a session through one random schedule.
 #pragma once
 
 #include <ranges>
 
-#include "core/execute/cpu.h"
-#include "core/undo/undo.h"
-#include "tests/server/scenario.h"
+#include "tests/server/simulated_consumer.h"
+#include "tests/server/simulated_producer.h"
 
 namespace batchwire {
-
-// A batch, or with no values the end of an epoch.
-struct Received {
-  bool operator==(const Received&) const = default;
-
-  Position position;
-  // Each sample's number, with the repeats last.
-  std::vector<int64_t> values;
-  size_t num_repeats = 0;
-  size_t global_num_samples = 0;
-  Shape shape;
-  size_t bytes = 0;
-};
 
 struct Outcome {
   // By consumer.
   std::vector<std::vector<Received>> received;
+  // The first error that any consumer got.
   absl::Status end;
   Summary summary;
+  size_t num_restarts = 0;
+  // The server was lost after a member had gone, or before any rank knew of elastic producers.
+  bool may_lose_data = false;
+  // Of the first consumer, after all that it has taken.
+  Checkpoint state;
 };
 
 class Simulation {
  public:
-  Simulation(const Scenario& scenario, Dice dice)
-      : scenario_(scenario),
+  struct Options {
+    // How many times a call or the server is lost.
+    uint32_t num_faults = 0;
+    std::optional<Checkpoint> resume;
+    // It stops when the first consumer has taken this many batches and ends of epochs.
+    size_t stop_after = SIZE_MAX;
+  };
+
+  Simulation(const Scenario& scenario, Dice dice, const Options& options)
+      : options_(options),
+        world_{scenario, dice, options.num_faults > 0, options.resume.has_value()},
         spec_(scenario.spec),
-        dice_(dice),
-        session_(Must(Session::Create(
-            spec_, budget_, {absl::Hours(1), dice_.OneIn(4) ? 0 : SIZE_MAX, true}, now_))),
-        producers_(scenario.lengths.size()),
-        consumers_(size_t{spec_.world_size} * spec_.replicas),
-        ranks_wait_for_each_other_(dice_.OneIn(2)) {
-    for (Producer& producer : producers_) producer.slowness = dice_.OneIn(3) ? 12 : 1;
-    for (Consumer& consumer : consumers_) consumer.slowness = dice_.OneIn(3) ? 12 : 1;
+        read_ahead_bytes_(world_.dice.OneIn(4) ? 0 : SIZE_MAX),
+        ranks_wait_for_each_other_(world_.dice.OneIn(2)) {
+    StartServer(false);
+    for (uint32_t i = 0; i < scenario.lengths.size(); ++i) producers_.emplace_back(world_, i);
+    for (uint32_t i = 0; i < spec_.world_size * spec_.replicas; ++i)
+      consumers_.emplace_back(world_, i);
+    while (slowness_.size() < producers_.size() + consumers_.size())
+      slowness_.push_back(world_.dice.OneIn(3) ? 12 : 1);
   }
 
   Outcome Run() {
-    while (!std::ranges::all_of(consumers_,
-                                [](const Consumer& each) { return each.end.has_value(); })) {
+    const uint32_t fault_interval = 4U << world_.dice.Between(0, 6);
+    for (uint32_t faults_left = options_.num_faults; !IsOver();) {
       if (testing::Test::HasFailure()) return {};
+      if (faults_left > 0 && world_.dice.OneIn(fault_interval)) {
+        --faults_left;
+        Fault();
+      }
+      Session& session = *world_.session;
       if (!ActOnce()) {
-        if (session_->NextDeadline() == absl::InfiniteFuture()) {
-          ADD_FAILURE() << "deadlock, waiting for " << session_->Status(now_).waiting_for;
+        if (session.NextDeadline() == absl::InfiniteFuture()) {
+          ADD_FAILURE() << "deadlock, waiting for " << session.Status(world_.now).waiting_for;
           return {};
         }
-        now_ = std::max(now_, session_->NextDeadline());
+        world_.now = std::max(world_.now, session.NextDeadline());
       }
-      if (dice_.OneIn(8)) now_ += absl::Milliseconds(1);
-      if (now_ >= session_->NextDeadline()) session_->Tick(now_);
-      EXPECT_LE(session_->held_bytes(), spec_.max_buffer_bytes.value_or(SIZE_MAX));
+      if (world_.dice.OneIn(8)) world_.now += absl::Milliseconds(1);
+      if (world_.now >= session.NextDeadline()) session.Tick(world_.now);
+      EXPECT_LE(session.held_bytes(), spec_.max_buffer_bytes.value_or(SIZE_MAX));
     }
-    Outcome outcome{{}, *consumers_[0].end, session_->summary()};
-    for (Consumer& consumer : consumers_) {
-      EXPECT_EQ(consumer.end, outcome.end);
-      outcome.received.push_back(std::move(consumer.received));
-    }
-    EXPECT_EQ(session_->held_bytes(), 0);
-    return outcome;
+    return Conclude();
   }
 
  private:
-  struct Producer {
-    uint32_t slowness = 1;
-    std::optional<uint32_t> index;
-    Position next;
-    std::optional<Chunk> chunk;
-    bool is_asleep = false;
-    bool is_done = false;
-  };
+  bool IsStopped() const { return consumers_[0].num_taken() >= options_.stop_after; }
+  bool IsOver() const {
+    return IsStopped() ||
+           std::ranges::all_of(consumers_, [](const auto& each) { return each.end().has_value(); });
+  }
 
-  struct Consumer {
-    uint32_t slowness = 1;
-    bool has_joined = false;
-    bool is_asleep = false;
-    std::optional<StepOrder> order;
-    std::vector<Received> received;
-    size_t num_acknowledged = 0;
-    std::optional<absl::Status> end;
-  };
+  void StartServer(bool is_restart) {
+    world_.session.reset();
+    world_.session =
+        Must(Session::Create(spec_, budget_, {absl::Hours(1), read_ahead_bytes_, true}, world_.now,
+                             {options_.resume.value_or(Checkpoint()), is_restart}));
+    finish_version_.reset();
+  }
+
+  void Fault() {
+    Dice& dice = world_.dice;
+    if (dice.OneIn(4)) return producers_[dice.Between(0, producers_.size() - 1)].LoseCall();
+    if (dice.OneIn(3)) return consumers_[dice.Between(0, consumers_.size() - 1)].LoseCall();
+    ++outcome_.num_restarts;
+    for (SimulatedProducer& producer : producers_) {
+      outcome_.may_lose_data |= producer.end() && !producer.end()->ok();
+      producer.LoseServer();
+    }
+    for (SimulatedConsumer& consumer : consumers_) {
+      outcome_.may_lose_data |= consumer.end().has_value();
+      consumer.LoseServer();
+    }
+    outcome_.may_lose_data |=
+        !spec_.producers && std::ranges::none_of(consumers_, &SimulatedConsumer::has_roll);
+    StartServer(true);
+  }
+
+  // As FinishSession does, which is called again if the server is lost meanwhile.
+  bool CanFinish() const {
+    return !spec_.producers && !is_finished_ &&
+           std::ranges::all_of(producers_, &SimulatedProducer::has_finished) &&
+           (!finish_version_ || world_.session->IsRollKnown(*finish_version_));
+  }
+  void Finish() {
+    is_finished_ = finish_version_.has_value();
+    world_.session->Finish(absl::OkStatus(), world_.now);
+    finish_version_ = world_.session->roll_version();
+  }
 
   // Returns false if nobody can.
   bool ActOnce() {
     std::vector<std::pair<uint32_t, std::function<void()>>> actions;
-    for (uint32_t i = 0; i < producers_.size(); ++i) {
-      // Elastic producers join in order, so that their indices are known.
-      const bool may_join =
-          spec_.producers || i == 0 || producers_[i - 1].index || producers_[i - 1].is_done;
-      if (!producers_[i].is_done && !producers_[i].is_asleep && may_join)
-        actions.emplace_back(producers_[i].slowness, [this, i] { Produce(i); });
+    auto slowness = slowness_.begin();
+    for (SimulatedProducer& producer : producers_) {
+      if (producer.CanAct()) actions.emplace_back(*slowness, [&] { producer.Act(); });
+      ++slowness;
     }
     const size_t least =
-        std::ranges::min(consumers_ | std::views::transform(&Consumer::num_acknowledged));
-    for (uint32_t i = 0; i < consumers_.size(); ++i) {
-      const Consumer& consumer = consumers_[i];
-      const size_t prefetched = consumer.received.size() - consumer.num_acknowledged;
-      if (!consumer.end && !consumer.is_asleep && (prefetched < 6 || consumer.order))
-        actions.emplace_back(consumer.slowness, [this, i] { Consume(i); });
-      if (prefetched > 0 && (!ranks_wait_for_each_other_ || consumer.num_acknowledged == least))
-        actions.emplace_back(consumer.slowness, [this, i] { Acknowledge(i); });
+        std::ranges::min(consumers_ | std::views::transform(&SimulatedConsumer::num_taken));
+    for (SimulatedConsumer& consumer : consumers_) {
+      if (consumer.CanBeServed()) actions.emplace_back(*slowness, [&] { consumer.BeServed(); });
+      if (consumer.CanReceive()) actions.emplace_back(*slowness, [&] { consumer.Receive(); });
+      if (consumer.CanTake() && (!ranks_wait_for_each_other_ || consumer.num_taken() == least ||
+                                 !world_.session->input_error().ok()))
+        actions.emplace_back(*slowness, [&] { consumer.Take(); });
+      ++slowness;
     }
+    if (CanFinish()) actions.emplace_back(1, [this] { Finish(); });
     while (!actions.empty()) {
-      const auto& [slowness, action] = actions[dice_.Between(0, actions.size() - 1)];
-      if (!dice_.OneIn(slowness)) continue;
+      const auto& [odds, action] = actions[world_.dice.Between(0, actions.size() - 1)];
+      if (!world_.dice.OneIn(odds)) continue;
       action();
       return true;
     }
     return false;
   }
 
-  void Produce(uint32_t i) {
-    Producer& producer = producers_[i];
-    const absl::Status status = producer.index ? Send(i) : Join(i);
-    producer.is_done |= !status.ok();
-    if (!producer.is_done) return;
-    if (producer.index) session_->LeaveProducer(i, now_);
-    if (!spec_.producers && std::ranges::all_of(producers_, &Producer::is_done))
-      session_->Finish(absl::OkStatus(), now_);
-  }
-
-  absl::Status Join(uint32_t i) {
-    const Applicant applicant{.index = spec_.producers ? std::optional(i) : std::nullopt,
-                              .wake = [this, i] { producers_[i].is_asleep = false; }};
-    const absl::StatusOr<Session::Place> place = session_->JoinProducer(applicant, now_);
-    if (place.ok()) producers_[i].index = place->index;
-    return place.status();
-  }
-
-  absl::Status Send(uint32_t i) {
-    Producer& producer = producers_[i];
-    Position& next = producer.next;
-    const auto& epochs = scenario_.lengths[i];
-    const absl::Span<const int64_t> left =
-        absl::MakeConstSpan(epochs[next.epoch]).subspan(next.index);
-    if (left.empty()) {
-      const bool is_last = next.epoch + 1 == epochs.size();
-      producer.is_done = is_last;
-      if (is_last) return session_->FinishProducer(i, next, now_);
-      return session_->EndEpoch(i, std::exchange(next, {next.epoch + 1, 0}), now_);
-    }
-    const bool had_room = producer.chunk.has_value();
-    if (!had_room) {
-      const uint32_t most = std::clamp<size_t>(session_->chunk_bytes() / 200, 1, 30);
-      producer.chunk =
-          Vectors(left.subspan(0, dice_.Between(1, most)), next.index, Scenario::ValueOf(i, next));
-    }
-    const absl::StatusOr<bool> has_room =
-        session_->Admit(i, session_->CostOf(*producer.chunk), now_);
-    producer.is_asleep = has_room.ok() && !*has_room;
-    // Its bytes may take a while to come.
-    if (!has_room.value_or(false) || (!had_room && dice_.OneIn(2))) return has_room.status();
-    const size_t count = producer.chunk->num_samples;
-    return session_->Add(i, std::exchange(next, {next.epoch, next.index + count}), count,
-                         *std::exchange(producer.chunk, {}), now_);
-  }
-
-  void Consume(uint32_t i) {
-    Consumer& consumer = consumers_[i];
-    if (!std::exchange(consumer.has_joined, true)) {
-      Must(session_->JoinConsumer({.index = i / spec_.replicas,
-                                   .replica = i % spec_.replicas,
-                                   .is_resumable = dice_.OneIn(2),
-                                   .wake = [this, i] { consumers_[i].is_asleep = false; }},
-                                  now_));
-    }
-    if (consumer.order) {
-      StepOrder::Result result = (*std::exchange(consumer.order, {})).Run();
-      for (const PlannedBatch& planned : result.batches)
-        result.output_bytes += planned.plan.size_bytes();
-      return session_->Complete(std::move(result), now_);
-    }
-    Session::Turn turn = session_->Next(i, now_);
-    consumer.is_asleep = std::holds_alternative<std::monostate>(turn);
-    if (auto* order = std::get_if<StepOrder>(&turn)) consumer.order.emplace(std::move(*order));
-    if (auto* planned = std::get_if<PlannedBatch>(&turn))
-      consumer.received.push_back(Open(std::move(*planned)));
-    if (auto* status = std::get_if<absl::Status>(&turn)) consumer.end = *status;
-    if (std::holds_alternative<Session::EpochEnd>(turn)) {
-      const uint64_t epoch = std::ranges::count_if(
-          consumer.received, [](const Received& each) { return each.values.empty(); });
-      consumer.received.push_back({{epoch, UINT32_MAX}});
-    }
-  }
-
-  void Acknowledge(uint32_t i) {
-    Consumer& consumer = consumers_[i];
-    const Position last = consumer.received[consumer.num_acknowledged++].position;
-    session_->Acknowledge(i, {last.epoch, last.index + 1}, now_);
-  }
-
-  // Writes the batch, and checks that it holds the very samples that its ids name.
-  Received Open(PlannedBatch planned) const {
-    Batch& batch = planned.batch;
-    Received received{{batch.epoch, batch.step},  {}, batch.num_repeats,
-                      batch.global_num_samples(), {}, planned.plan.size_bytes()};
-    batch.outputs = Must(Execute(planned.plan));
-    const ShapeView shape = batch.outputs.front().tensor().shape;
-    received.shape.assign(shape.begin(), shape.end());
-    const Chunk samples = Must(Unbatch(batch));
-    for (const SampleRange& range : batch.sample_ids.ranges()) {
-      for (uint64_t index = range.first_sequence; index < range.first_sequence + range.count;
-           ++index) {
-        const int64_t value = Scenario::ValueOf(range.producer, {batch.epoch, index});
-        EXPECT_EQ(ValuesOf(samples.columns.front()[received.values.size()]),
-                  std::vector(scenario_.LengthOf(value), value));
-        received.values.push_back(value);
+  Outcome Conclude() {
+    outcome_.summary = world_.session->summary();
+    outcome_.state = consumers_[0].State();
+    for (const SimulatedConsumer& consumer : consumers_) {
+      outcome_.received.push_back(consumer.received());
+      if (IsStopped()) continue;
+      outcome_.end.Update(*consumer.end());
+      if (outcome_.num_restarts == 0) {
+        EXPECT_EQ(consumer.end(), consumers_[0].end());
       }
     }
-    return received;
+    if (!IsStopped() && outcome_.num_restarts == 0) {
+      EXPECT_EQ(world_.session->held_bytes(), 0);
+    }
+    return outcome_;
   }
 
-  const Scenario& scenario_;
-  const Spec& spec_;
-  Dice dice_;
-  absl::Time now_ = absl::UnixEpoch();
+  const Options options_;
   Budget budget_{kGiB};
-  std::unique_ptr<Session> session_;
-  std::vector<Producer> producers_;
-  std::vector<Consumer> consumers_;
+  World world_;
+  const Spec& spec_;
+  const size_t read_ahead_bytes_;
   // As ranks that average gradients do.
   const bool ranks_wait_for_each_other_;
+  std::deque<SimulatedProducer> producers_;
+  std::deque<SimulatedConsumer> consumers_;
+  std::vector<uint32_t> slowness_;
+  std::optional<uint64_t> finish_version_;
+  bool is_finished_ = false;
+  Outcome outcome_;
 };
 
 }  // namespace batchwire

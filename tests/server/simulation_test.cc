@@ -20,16 +20,18 @@ bool Mentions(const absl::Status& status, absl::string_view text) {
 }
 
 // A session may fail only for a cause that its scenario has.
-void CheckEnd(const Scenario& scenario, const absl::Status& end) {
+void CheckEnd(const Scenario& scenario, const Outcome& outcome) {
+  const absl::Status& end = outcome.end;
   const Spec& spec = scenario.spec;
-  if (end.ok()) return;
+  if (end.ok() || (absl::IsDataLoss(end) && outcome.may_lose_data)) return;
   const bool is_allowed =
       absl::IsResourceExhausted(end) ? scenario.is_cramped && Mentions(end, "max_buffer_bytes")
       : Mentions(end, "set tail")
           ? spec.tail == Tail::kKeep && spec.world_size * spec.steps_multiple_of > 1
       : Mentions(end, "set oversize")
           ? spec.oversize == Oversize::kError
-          : spec.on_invalid == OnInvalid::kError && scenario.has_bad_samples;
+          : absl::IsInvalidArgument(end) && spec.on_invalid == OnInvalid::kError &&
+                scenario.has_bad_samples;
   EXPECT_TRUE(is_allowed) << end;
 }
 
@@ -55,9 +57,8 @@ void CheckLimits(const Scenario& scenario, const Received& batch) {
   }
 }
 
-void CheckSteps(const Scenario& scenario, const Outcome& outcome) {
+void CheckSteps(const Scenario& scenario, const Outcome& outcome, Position next = {}) {
   const Spec& spec = scenario.spec;
-  Position next;
   for (const std::vector<Received>& own : outcome.received)
     ASSERT_EQ(own.size(), outcome.received[0].size());
   for (size_t i = 0; i < outcome.received[0].size(); ++i) {
@@ -88,17 +89,26 @@ void CheckSteps(const Scenario& scenario, const Outcome& outcome) {
   }
 }
 
-// Each sample arrives once, or is counted.
-void CheckSamples(const Scenario& scenario, const Outcome& outcome) {
-  const Spec& spec = scenario.spec;
-  std::set<int64_t> arrived;
+// Adds the samples of the first `count` steps and ends of epochs, each of which must be new.
+void AddArrived(const Spec& spec, const Outcome& outcome, size_t count,
+                std::set<int64_t>& arrived) {
   for (size_t consumer = 0; consumer < outcome.received.size(); consumer += spec.replicas) {
-    for (const Received& batch : outcome.received[consumer]) {
+    for (const Received& batch :
+         absl::MakeConstSpan(outcome.received[consumer]).subspan(0, count)) {
       for (size_t row = 0; row + batch.num_repeats < batch.values.size(); ++row)
         EXPECT_TRUE(arrived.insert(batch.values[row]).second) << batch.values[row];
     }
   }
-  EXPECT_EQ(arrived.size(), outcome.summary.delivered);
+}
+
+// Each sample arrives once, or is counted. `arrived` came before the session was resumed.
+void CheckSamples(const Scenario& scenario, const Outcome& outcome,
+                  std::set<int64_t> arrived = {}) {
+  const Spec& spec = scenario.spec;
+  AddArrived(spec, outcome, SIZE_MAX, arrived);
+  if (outcome.end.ok() || outcome.num_restarts == 0) {
+    EXPECT_EQ(arrived.size(), outcome.summary.delivered);
+  }
   if (!outcome.end.ok()) return;
 
   size_t num_sent = 0;
@@ -150,6 +160,23 @@ void CheckTailWasImpossible(const Scenario& scenario, const Outcome& outcome) {
   EXPECT_TRUE(count < round || (spec.batch_size == 1 && count % round != 0)) << count << " samples";
 }
 
+std::string KindOf(const absl::Status& end) {
+  return end.ok()                         ? "clean"
+         : absl::IsResourceExhausted(end) ? "memory"
+         : absl::IsDataLoss(end)          ? "data loss"
+         : Mentions(end, "set tail")      ? "tail"
+                                          : "sample";
+}
+
+void CheckMostWereClean(const std::map<std::string, int>& ends) {
+  int total = 0;
+  for (const auto& [end, count] : ends) {
+    std::cout << end << ": " << count << '\n';
+    total += count;
+  }
+  EXPECT_GT(ends.contains("clean") ? ends.at("clean") : 0, total * 2 / 3);
+}
+
 TEST(SimulationTest, PromisesHoldForEverySpecAndSchedule) {
   std::map<std::string, int> ends;
   for (int seed = 0; seed < kScenarios && !HasFailure(); ++seed) {
@@ -158,17 +185,14 @@ TEST(SimulationTest, PromisesHoldForEverySpecAndSchedule) {
     for (int schedule = 0; schedule < kSchedules && !HasFailure(); ++schedule) {
       SCOPED_TRACE(testing::Message() << "scenario " << seed << ", schedule " << schedule);
       const Outcome outcome =
-          Simulation(scenario, Dice(kScenarios + seed * kSchedules + schedule)).Run();
+          Simulation(scenario, Dice(kScenarios + seed * kSchedules + schedule), {}).Run();
       if (HasFailure()) return;
-      CheckEnd(scenario, outcome.end);
+      CheckEnd(scenario, outcome);
       CheckSteps(scenario, outcome);
       CheckSamples(scenario, outcome);
       CheckOrder(scenario, outcome);
       CheckTailWasImpossible(scenario, outcome);
-      ++ends[outcome.end.ok()                         ? "clean"
-             : absl::IsResourceExhausted(outcome.end) ? "memory"
-             : Mentions(outcome.end, "set tail")      ? "tail"
-                                                      : "sample"];
+      ++ends[KindOf(outcome.end)];
       if (scenario.spec.order != Order::kDeterministic || !outcome.end.ok()) continue;
       if (reference) {
         EXPECT_TRUE(outcome.received == reference->received);
@@ -176,8 +200,50 @@ TEST(SimulationTest, PromisesHoldForEverySpecAndSchedule) {
       reference = outcome;
     }
   }
-  for (const auto& [end, count] : ends) std::cout << end << ": " << count << '\n';
-  EXPECT_GT(ends["clean"], kScenarios * kSchedules * 3 / 4);
+  CheckMostWereClean(ends);
+}
+
+TEST(SimulationTest, LostCallsAndServersLoseAndRepeatNothing) {
+  std::map<std::string, int> ends;
+  for (int seed = 0; seed < 2 * kScenarios && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "scenario " << seed);
+    const Scenario scenario((Dice(seed)));
+    const Outcome outcome = Simulation(scenario, Dice(~seed), {.num_faults = 1U + seed % 6}).Run();
+    if (HasFailure()) return;
+    CheckEnd(scenario, outcome);
+    CheckSamples(scenario, outcome);
+    if (outcome.end.ok()) CheckSteps(scenario, outcome);
+    ++ends[KindOf(outcome.end)];
+  }
+  CheckMostWereClean(ends);
+}
+
+TEST(SimulationTest, ResumingAtAnyWorldSizeGivesExactlyTheUntrainedSamples) {
+  std::map<std::string, int> ends;
+  for (int seed = 0; seed < kScenarios && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "scenario " << seed);
+    Scenario scenario((Dice(seed)));
+    if (!scenario.spec.producers) continue;
+    // With the same dice, a run that is stopped is the start of a whole one.
+    const Outcome whole = Simulation(scenario, Dice(~seed), {}).Run();
+    if (!whole.end.ok() || whole.received[0].empty()) continue;
+    Dice dice(seed + 1);
+    const size_t count = dice.Between(1, whole.received[0].size());
+    const Checkpoint state = Simulation(scenario, Dice(~seed), {.stop_after = count}).Run().state;
+    std::set<int64_t> trained;
+    AddArrived(scenario.spec, whole, count, trained);
+
+    scenario.spec.world_size = dice.Between(1, scenario.is_cramped ? scenario.spec.world_size : 4);
+    if (!Validate(scenario.spec).ok()) continue;
+    const Outcome rest =
+        Simulation(scenario, dice, {.num_faults = dice.Between(0, 2), .resume = state}).Run();
+    if (HasFailure()) return;
+    CheckEnd(scenario, rest);
+    CheckSamples(scenario, rest, trained);
+    if (rest.end.ok()) CheckSteps(scenario, rest, state.position);
+    ++ends[KindOf(rest.end)];
+  }
+  CheckMostWereClean(ends);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ from batchwire._batch import Batch, Sample, SampleId, Skipped
 from batchwire._client import Batches, Client
 from batchwire._collate import collate, default_collate
 from batchwire._errors import CollateError, DeadlineError, Error, UnavailableError
+from batchwire._security import Tls
 from batchwire._server import Server
 from batchwire._session import Consumer, Producer, Session
 from batchwire._spec import Spec
@@ -49,6 +50,7 @@ __all__ = [
     "Spec",
     "Stack",
     "Strategy",
+    "Tls",
     "UnavailableError",
     "collate",
     "default_collate",

@@ -1,11 +1,13 @@
 import dataclasses
+import functools
+import os
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from batchwire import _callables, _native, _options
+from batchwire import _callables, _native, _options, _security, _state
 from batchwire._batch import Batch, Skipped
 from batchwire._errors import CollateError
 from batchwire._session import Session
@@ -99,9 +101,19 @@ class Client:
 
     It connects anew for each call, so it can be pickled and shared between threads. With no
     address, each client has a server of its own, in this process.
+
+    Attributes:
+        token: A bearer token, or the `pathlib.Path` of a file that is read for each connection.
+        tls: True to trust the system's authorities, the path of other authorities' certificates, or
+            a `Tls`. False lets a token leave this machine unencrypted.
+        reconnect: Seconds for which a stream tries to connect again. Unset, the server's --grace.
+            With 0 it never does, and producers keep no samples.
     """
 
     address: str | None = None
+    token: str | os.PathLike[str] | None = dataclasses.field(default=None, repr=False)
+    tls: bool | _security.FilePath | _security.Tls | None = None
+    reconnect: float | None = dataclasses.field(default=None, kw_only=True)
     _handle: _native.Client = dataclasses.field(init=False, repr=False, compare=False)
     # Of the sessions that it opened, by name: their functions, and where their batches arrive.
     _endings: dict[str, tuple[list[_callables.Placed], str]] = dataclasses.field(
@@ -109,7 +121,19 @@ class Client:
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_handle", _native.Client(self.address))
+        if self.address is None and (self.token or self.tls):
+            raise CollateError("token and tls are for a server; give its address")
+        seconds: Any = self.reconnect
+        if not (seconds is None or (type(seconds) in (int, float) and seconds >= 0)):
+            raise CollateError(f"reconnect is {seconds!r}, but must be seconds, from 0")
+        handle = _native.Client(
+            self.address,
+            *_security.token_arguments(self.token),
+            _security.tls_arguments(self.tls),
+            self.tls is False,
+            seconds,
+        )
+        object.__setattr__(self, "_handle", handle)
 
     def batches(
         self,
@@ -140,20 +164,30 @@ class Client:
         return Batches(call, source, timeout, functions, device)
 
     def session(
-        self, name: str, spec: Spec | None = None, *, timeout: float | None = None
+        self,
+        name: str,
+        spec: Spec | None = None,
+        resume: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
     ) -> Session:
-        """Creates the named session, or joins it if it has the same spec.
+        """Creates the named session, or joins it if it has the same spec and `resume`.
 
         With no spec it waits, for at most `timeout` seconds, until someone has created it.
+
+        Args:
+            resume: A consumer's `state_dict()`, or `{}` for the very start. Only the samples that
+                it doesn't cover are batched. It replaces a session whose ranks have all gone.
         """
-        if not (isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= 256):
-            raise CollateError(
-                f"name is {name!r:.300}, but must be printable text of 1 to 256 bytes"
-            )
+        if not (isinstance(name, str) and name.isprintable() and name):
+            raise CollateError(f"name is {name!r:.300}, but must be printable text")
         if spec is None:
+            if resume is not None:
+                raise CollateError("resume is for creating a session; give its spec too")
             return Session(self, name, self._handle.join_session(name, 0, timeout))
         native_spec, functions, arrival = self._compile(spec)
-        native = self._handle.open_session(name, native_spec, timeout)
+        checkpoint = None if resume is None else _state.to_checkpoint(resume)
+        native = self._handle.open_session(name, native_spec, checkpoint, timeout)
         self._endings[name] = functions, arrival
         if native.warning:
             warnings.warn(native.warning, stacklevel=2)
@@ -175,8 +209,9 @@ class Client:
         arrival = _options.local_device(spec.device) if self.address is None else "cpu"
         return native_spec, functions, arrival
 
-    def __reduce__(self) -> tuple[type["Client"], tuple[str | None]]:
-        return Client, (self.address,)
+    def __reduce__(self) -> tuple[Any, ...]:
+        make = functools.partial(Client, reconnect=self.reconnect)
+        return make, (self.address, self.token, self.tls)
 
     def __enter__(self) -> "Client":
         return self

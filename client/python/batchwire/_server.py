@@ -17,9 +17,10 @@ def _host(function: Callable[..., Any], samples: list[Any], options: dict[str, s
 class Server:
     """A server in this process. It listens from the moment it is made until it is closed.
 
-    The options are the flags of `batchwire serve`. Sizes are bytes, or text such as "4GiB", and
-    times are seconds. By default it takes a free port on loopback. Given `socket` and no `listen`,
-    it never starts gRPC, and its `address` is "local:PATH".
+    The options are the flags of `batchwire serve`, such as `max_memory` or `tls_cert`. Sizes are
+    bytes, or text such as "4GiB", and times are seconds. By default it takes a free port on
+    loopback. Given `socket` and no `listen`, it never starts gRPC, and its `address` is
+    "local:PATH".
 
     `strategies` are functions for `Plugin(name, **options)`. Each gets a list of samples with NumPy
     arrays, and the options, on one of the server's threads.
@@ -32,34 +33,30 @@ class Server:
         *,
         socket: str | os.PathLike[str] | None = None,
         plugins: Iterable[str | os.PathLike[str]] = (),
-        insecure: bool = False,
-        max_memory: int | str | None = None,
-        max_message: int | str | None = None,
-        grace: float | None = None,
-        expiry: float | None = None,
+        **options: Any,
     ) -> None:
-        flags = {
-            "listen": "127.0.0.1:0" if listen is None and socket is None else listen,
-            "socket": None if socket is None else os.fspath(socket),
-            "insecure": insecure,
-            "max-memory": max_memory,
-            "max-message": max_message,
-            "grace": grace,
-            "expiry": expiry,
-            "plugin": ":".join(os.fspath(path) for path in plugins),
-        }
+        options["listen"] = "127.0.0.1:0" if listen is None and socket is None else listen
+        options["socket"] = socket
+        options["plugin"] = ":".join(os.fspath(path) for path in plugins)
         server = _native.Server(
-            {flag: str(value) for flag, value in flags.items() if value is not None},
+            {
+                name.replace("_", "-"): os.fspath(value)
+                if isinstance(value, os.PathLike)
+                else str(value)
+                for name, value in options.items()
+                if value is not None
+            },
             {
                 name: functools.partial(_host, function)
                 for name, function in (strategies or {}).items()
             },
         )
         self.address = server.address
+        self.health_address = server.health_address or None
         self._close = weakref.finalize(self, server.close)
 
     def close(self) -> None:
-        """Open streams get the batches of the samples accepted, and then `UnavailableError`."""
+        """Stops at once, as `batchwire serve` does on SIGINT."""
         self._close()
 
     def __enter__(self) -> "Server":

@@ -56,8 +56,8 @@ class Session:
         Args:
             index: From 0, below the spec's `producers`. Unset it is 0, or in an elastic session a
                 new one.
-            replayable: It may take over from a producer that vanished. It must then send what that
-                one would have, from its `epoch` and `position` on.
+            replayable: It sends the same samples on every run, from its `epoch` and `position` on.
+                So it may take over from a producer that vanished, or feed a resumed session.
             timeout: Seconds that any of its calls may block before raising `DeadlineError`.
         """
         if index is not None:
@@ -241,6 +241,10 @@ class Consumer(Iterator[Batch]):
         if result is None:
             raise StopIteration
         return _callables.finish(Batch(*result[0]), self._functions, self._device)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What `resume=` takes: plain data that covers all ranks' batches up to this one's last."""
+        return dict(json.loads(self._handle.state()))
 
     def close(self) -> None:
         """Leaves. Another consumer of this rank may go on from here, within the server's grace."""

@@ -9,6 +9,7 @@
 #include "client/python/native/gpu_array.h"
 #include "client/python/native/numpy.h"
 #include "core/collate/collator.h"
+#include "core/wire/progress_codec.h"
 #include "core/wire/spec_codec.h"
 
 namespace batchwire::python {
@@ -41,6 +42,10 @@ void Bind(nb::module_& module) {
   nb::class_<Spec>(module, "Spec").def("__init__", [](Spec* self, const std::string& json) {
     new (self) Spec(Unwrap(DecodeSpec(FromJson<v1::Spec>(json))));
   });
+  nb::class_<v1::Checkpoint>(module, "Checkpoint")
+      .def("__init__", [](v1::Checkpoint* self, const std::string& json) {
+        new (self) v1::Checkpoint(FromJson<v1::Checkpoint>(json));
+      });
   BindGpuArray(module);
   BindResult(module);
   BindServer(module);

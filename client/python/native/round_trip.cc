@@ -1,5 +1,6 @@
 // The client, and its round trips.
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
@@ -66,10 +67,16 @@ void BindRoundTrip(nb::module_& module) {
   nb::class_<Client>(module, "Client")
       .def(
           "__init__",
-          [](Client* self, const std::optional<std::string>& address) {
-            new (self) Client(address ? Client(*address) : Client(EmbeddedServer()));
+          [](Client* self, const std::optional<std::string>& address, const std::string& token,
+             const std::string& token_file, const std::optional<std::array<std::string, 4>>& tls,
+             bool allows_plain_token, Seconds reconnect) {
+            ClientOptions options{token, token_file, {}, allows_plain_token};
+            if (tls) options.tls = {(*tls)[0], (*tls)[1], (*tls)[2], (*tls)[3]};
+            if (reconnect) options.reconnect = absl::Seconds(*reconnect);
+            new (self) Client(address ? Client(*address, options) : Client(EmbeddedServer()));
           },
-          nb::arg("address").none())
+          nb::arg("address").none(), nb::arg("token"), nb::arg("token_file"), nb::arg("tls").none(),
+          nb::arg("allows_plain_token"), nb::arg("reconnect").none())
       .def(
           "strategies",
           [](const Client& self, Seconds timeout) {
@@ -79,12 +86,14 @@ void BindRoundTrip(nb::module_& module) {
           nb::arg("timeout").none())
       .def(
           "open_session",
-          [](const Client& self, const std::string& name, const Spec& spec, Seconds timeout) {
+          [](const Client& self, const std::string& name, const Spec& spec,
+             const v1::Checkpoint* resume, Seconds timeout) {
             return Unwrap(Blocking(timeout, [&](const Timeout& limit) {
-              return self.OpenSession(name, spec, limit);
+              return resume != nullptr ? self.ResumeSession(name, spec, *resume, limit)
+                                       : self.OpenSession(name, spec, limit);
             }));
           },
-          nb::arg("name"), nb::arg("spec"), nb::arg("timeout").none())
+          nb::arg("name"), nb::arg("spec"), nb::arg("resume").none(), nb::arg("timeout").none())
       .def(
           "join_session",
           [](const Client& self, const std::string& name, uint64_t generation, Seconds timeout) {

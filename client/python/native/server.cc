@@ -57,10 +57,12 @@ class HostedServer {
     for (const auto& [flag, value] : flags) Check(SetServerOption(flag, value, options));
     server_ = Unwrap(Server::Start(options));
     address_ = server_->address();
+    health_address_ = server_->health_address();
   }
   ~HostedServer() { Close(); }
 
   const std::string& address() const { return address_; }
+  const std::string& health_address() const { return health_address_; }
 
   void Close() {
     std::unique_ptr<Server> server = std::move(server_);
@@ -75,6 +77,7 @@ class HostedServer {
   ProcessMark process_;
   std::unique_ptr<Server> server_;
   std::string address_;
+  std::string health_address_;
 };
 
 }  // namespace
@@ -83,6 +86,7 @@ void BindServer(nb::module_& module) {
   nb::class_<HostedServer>(module, "Server")
       .def(nb::init<const std::map<std::string, std::string>&, nb::dict>())
       .def_prop_ro("address", &HostedServer::address)
+      .def_prop_ro("health_address", &HostedServer::health_address)
       .def("close", &HostedServer::Close);
 }
 

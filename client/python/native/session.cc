@@ -124,6 +124,11 @@ void BindSession(nb::module_& module) {
            nb::arg("session"), nb::arg("rank").none(), nb::arg("replica"), nb::arg("device"),
            nb::arg("framework"), timeout)
       .def("next", &ObjectConsumer::Next, timeout)
+      .def("state",
+           [](ObjectConsumer& self) {
+             Live(self.consumer().link());
+             return ToJson(self.consumer().State());
+           })
       .def(
           "close", [](ObjectConsumer& self) { self.consumer().Close(); }, WithoutGil())
       .def(
