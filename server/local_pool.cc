@@ -2,7 +2,15 @@
 
 #include <algorithm>
 
+#include "core/base/far_copy.h"
+
 namespace batchwire {
+namespace {
+
+// A few such batches, waiting for their reader, are more than the CPU's caches hold.
+constexpr size_t kLeastFarBytes = 4 * kMiB;
+
+}  // namespace
 
 std::optional<uint32_t> LocalPool::Lend(const Rope& buffer, absl::Time now) {
   const size_t size = RopeSize(buffer);
@@ -12,7 +20,10 @@ std::optional<uint32_t> LocalPool::Lend(const Rope& buffer, absl::Time now) {
   if (entry == nullptr) entry = Grow(size + size / 8, now);
   if (entry == nullptr) return std::nullopt;
   std::byte* target = entry->segment.View(0, size).data();
-  for (const Buffer& piece : buffer) target = std::copy_n(piece.data(), piece.size(), target);
+  for (const Buffer& piece : buffer) {
+    target = size >= kLeastFarBytes ? CopyFar(piece.data(), piece.size(), target)
+                                    : std::copy_n(piece.data(), piece.size(), target);
+  }
   return entry->id;
 }
 
