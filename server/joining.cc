@@ -15,7 +15,9 @@ absl::StatusOr<Joining> Joining::Begin(Service& service, const std::string& iden
   }
   Joining joining;
   if (join.has_recollection()) {
-    BW_ASSIGN_OR_RETURN(joining.recollection_, Decode(join.recollection()));
+    // Its steps were all in a server's memory at once, or on their way to a consumer.
+    const uint64_t most_samples = 2 * kMaxSamples + service.limits().max_memory_bytes / 32;
+    BW_ASSIGN_OR_RETURN(joining.recollection_, Decode(join.recollection(), most_samples));
   }
   BW_ASSIGN_OR_RETURN(joining.named_, service.FindOrRecover(identity, join));
   joining.is_producer_ = method == Method::kProduce;

@@ -155,7 +155,9 @@ absl::Status Link::Handle(Frame frame) {
   const MutexLock lock(mutex_);
   if (response.has_welcome()) BW_RETURN_IF_ERROR(Welcome(response.welcome()));
   if constexpr (requires { response.summary(); }) {
-    if (response.has_summary()) progress_.summary = Decode(response.summary());
+    // A server that was restarted may know less than the client.
+    if (response.has_summary() && response.summary().delivered() >= progress_.summary.delivered)
+      progress_.summary = Decode(response.summary());
   }
   if constexpr (requires { response.skipped(); }) {
     if (response.has_skipped()) skips_.Add(Decode(response.skipped()));
@@ -238,7 +240,7 @@ absl::Status Link::Welcome(const v1::Welcome& welcome) {
     has_room_ = !outgoing_.has_frame() && IsOpen();
     return absl::OkStatus();
   }
-  absl::StatusOr<History> history = Decode(welcome.history());
+  absl::StatusOr<History> history = Decode(welcome.history(), 0);
   if (!history.ok()) return MalformedResponse();
   memory_ = {.inherited = welcome.inherits() ? position : Position(),
              .history = *std::move(history)};

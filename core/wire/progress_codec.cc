@@ -13,8 +13,6 @@ using RangesProto = google::protobuf::RepeatedPtrField<v1::SampleRange>;
 constexpr uint32_t kCheckpointVersion = 1;
 // Far enough below 2^64 that counting on from there cannot overflow.
 constexpr uint64_t kLargestCount = uint64_t{1} << 62;
-// How many exceptions one History may make, which bounds the work of applying it.
-constexpr uint64_t kMostExceptions = uint64_t{1} << 28;
 
 absl::Status BadState(absl::string_view problem) {
   return absl::InvalidArgumentError(absl::StrCat("the state to resume from is damaged: ", problem,
@@ -111,13 +109,13 @@ absl::StatusOr<SampleIds> DecodeRanges(const RangesProto& ranges, uint64_t most)
 }
 
 // A record that leaps far past a watermark would make an exception of all in between.
-absl::Status CheckExceptions(const History& history) {
+absl::Status CheckExceptions(const History& history, uint64_t most) {
   std::map<uint32_t, uint64_t> watermarks;
   for (const auto& [producer, set] : history.base().settled) watermarks[producer] = set.watermark();
   uint64_t finished = history.base().finished.watermark();
   uint64_t count = 0;
   const auto pass = [&](uint64_t& watermark, SequenceSet::Span span, uint64_t more) {
-    count += std::min(span.begin - std::min(span.begin, watermark) + more, kMostExceptions + 1);
+    count += std::min(span.begin - std::min(span.begin, watermark) + more, most + 1);
     watermark = std::max(watermark, span.end);
   };
   for (const History::Record& record : history.records()) {
@@ -129,8 +127,8 @@ absl::Status CheckExceptions(const History& history) {
       pass(watermarks[range.producer], SpanOf(range), range.count);
     if (record->epoch_end) watermarks.clear();
   }
-  return count <= kMostExceptions ? absl::OkStatus()
-                                  : BadState("its records span more samples than a session holds");
+  return count <= most ? absl::OkStatus()
+                       : BadState("its records span more samples than a session holds");
 }
 
 }  // namespace
@@ -190,7 +188,7 @@ absl::StatusOr<StepRecord> Decode(const v1::StepRecord& message, Position positi
                     .batch_sizes = {message.batch_sizes().begin(), message.batch_sizes().end()},
                     .bucket = message.bucket(),
                     .finished = {message.finished().begin(), message.finished().end()}};
-  BW_ASSIGN_OR_RETURN(record.ids, DecodeRanges(message.ids(), kMostExceptions));
+  BW_ASSIGN_OR_RETURN(record.ids, DecodeRanges(message.ids(), kLargestCount));
   BW_ASSIGN_OR_RETURN(record.skipped, DecodeRanges(message.skipped(), kLargestCount));
   BW_ASSIGN_OR_RETURN(record.schema, DecodeSchema(message));
   if (message.has_filler())
@@ -210,7 +208,7 @@ void Encode(const History& history, v1::History& out) {
   }
 }
 
-absl::StatusOr<History> Decode(const v1::History& message) {
+absl::StatusOr<History> Decode(const v1::History& message, uint64_t most_samples) {
   BW_ASSIGN_OR_RETURN(Checkpoint base, Decode(message.base()));
   BW_ASSIGN_OR_RETURN(base.finished, DecodeSet(message.finished(), "the finished producers"));
   History history(std::move(base));
@@ -218,7 +216,7 @@ absl::StatusOr<History> Decode(const v1::History& message) {
     BW_ASSIGN_OR_RETURN(StepRecord record, Decode(each, history.end()));
     history.Add(std::make_shared<const StepRecord>(std::move(record)));
   }
-  BW_RETURN_IF_ERROR(CheckExceptions(history));
+  BW_RETURN_IF_ERROR(CheckExceptions(history, most_samples));
   return history;
 }
 
@@ -247,8 +245,8 @@ void Encode(const Recollection& recollection, v1::Recollection& out) {
   if (recollection.roll) Encode(*recollection.roll, *out.mutable_roll());
 }
 
-absl::StatusOr<Recollection> Decode(const v1::Recollection& message) {
-  BW_ASSIGN_OR_RETURN(History history, Decode(message.history()));
+absl::StatusOr<Recollection> Decode(const v1::Recollection& message, uint64_t most_samples) {
+  BW_ASSIGN_OR_RETURN(History history, Decode(message.history(), most_samples));
   return Recollection{Decode(message.retired()),
                       Decode(message.sent()),
                       Decode(message.inherited()),

@@ -31,13 +31,14 @@ void Encode(const StepRecord& record, v1::StepRecord& out);
 absl::StatusOr<StepRecord> Decode(const v1::StepRecord& message, Position position);
 
 void Encode(const History& history, v1::History& out);
-absl::StatusOr<History> Decode(const v1::History& message);
+// Its records may have, or leap over, `most_samples`. That bounds the work of applying them.
+absl::StatusOr<History> Decode(const v1::History& message, uint64_t most_samples);
 
 void Encode(const Roll& roll, v1::Roll& out);
 Roll Decode(const v1::Roll& message);
 
 void Encode(const Recollection& recollection, v1::Recollection& out);
-absl::StatusOr<Recollection> Decode(const v1::Recollection& message);
+absl::StatusOr<Recollection> Decode(const v1::Recollection& message, uint64_t most_samples);
 
 void Encode(const Release& release, v1::Release& out);
 Release Decode(const v1::Release& message);

@@ -49,12 +49,12 @@ TEST(HistoryTest, CheckpointCoversOnlyTheStepsBeforeIt) {
 
 TEST(HistoryTest, RecordThatLeapsFarAheadIsRefusedBeforeItIsApplied) {
   History history;
-  history.Add(StepWith({0, 0}, {{0, uint64_t{1} << 50, 1}}));
+  history.Add(StepWith({0, 0}, {{0, 1001, 1}}));
   v1::History message;
   Encode(history, message);
-  EXPECT_TRUE(absl::IsInvalidArgument(batchwire::Decode(message).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(batchwire::Decode(message, 1001).status()));
   message.mutable_records(0)->mutable_ids(0)->set_first_sequence(1000);
-  EXPECT_EQ(Must(batchwire::Decode(message)).At({0, 1}).settled.at(0).watermark(), 1001);
+  EXPECT_EQ(Must(batchwire::Decode(message, 1001)).At({0, 1}).settled.at(0).watermark(), 1001);
 }
 
 }  // namespace

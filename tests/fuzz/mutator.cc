@@ -3,8 +3,6 @@
 #include <array>
 #include <bit>
 
-extern "C" size_t LLVMFuzzerMutate(void* data, size_t size, size_t max_size);
-
 namespace batchwire::fuzz {
 namespace {
 

@@ -8,8 +8,6 @@
 #include "tests/fuzz/cases.h"
 #include "tests/fuzz/mutator.h"
 
-extern "C" size_t LLVMFuzzerMutate(void* data, size_t size, size_t max_size);
-
 namespace batchwire::fuzz {
 namespace {
 
@@ -177,16 +175,6 @@ void CheckResponse(v1::CollateResponse response, bool fits_buffers) {
   for (size_t i = 0; const v1::Batch::Output& output : header.outputs())
     CheckColumn(batch->outputs[i++].values, output.field(), rows_of(output), response.buffers());
   CheckUndoing(*batch);
-}
-
-// Returns the new size of the input, or 0 if it doesn't parse or would grow too large.
-template <typename Message>
-size_t MutateAs(char* data, size_t size, size_t max_size, std::minstd_rand& random) {
-  Message message;
-  if (!message.ParseFromArray(data + 1, static_cast<int>(size - 1))) return 0;
-  for (size_t count = 1 + random() % 2; count > 0; --count) Mutate(message, random);
-  const std::string bytes = Canonical(message);
-  return bytes.size() < max_size ? 1 + bytes.copy(data + 1, bytes.size()) : 0;
 }
 
 }  // namespace
