@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import multiprocessing
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,9 @@ from torch.utils.data import DataLoader
 from workloads import WORKLOADS, checksum, read
 
 import batchwire as bw
+
+# Otherwise each worker would import torch and unpickle the pool, on both sides.
+multiprocessing.set_start_method("fork", force=True)
 
 SPARSE_PYTHON = Path(__file__).parents[2] / "build/torch-sparse/bin/python"
 OUR_WORKERS = 2

@@ -74,7 +74,7 @@ def expected_numbers(job):
 
 
 class FaultyJob:
-    """After a failure it restarts from a checkpoint, as a real job would, on any number of ranks."""
+    """After a failure it restarts from a checkpoint, on any number of ranks."""
 
     def __init__(self, seed):
         self._dice = random.Random(seed)

@@ -1,4 +1,4 @@
-"""Has clients come and go on one server, and checks that its memory, threads and files stay flat."""
+"""Checks that a server's memory, threads and descriptors stay flat while clients come and go."""
 
 import argparse
 import contextlib

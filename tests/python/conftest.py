@@ -1,3 +1,4 @@
+import multiprocessing
 import signal
 
 import pytest
@@ -15,6 +16,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# Workers that don't fork take seconds to import torch. Some tests ask for those.
+multiprocessing.set_start_method("fork")
 
 # A shell's background job ignores Ctrl-C, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

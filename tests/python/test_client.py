@@ -226,7 +226,7 @@ def test_missing_server_is_named_and_can_be_retried():
 
 
 def test_killed_server_is_an_error_not_an_end():
-    with serving() as server:
+    with serving("--grace", "0.3") as server:
         batches = bw.Client(server.address).batches(itertools.count(), spec(2))
         next(batches)
         server.kill()

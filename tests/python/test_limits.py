@@ -135,9 +135,11 @@ def test_session_too_many_is_refused_until_one_is_deleted():
 
 
 def test_stream_too_many_is_refused():
-    with capped_server("--max-streams=3") as client, client.session("third", SPEC).consumer():
+    with capped_server("--max-streams=3") as client:
+        third = client.session("third", SPEC).consumer()
         with quick_refusal("--max-streams"):
             next(client.batches([1], SPEC))
+        third.close()
 
 
 def test_idle_session_is_ended():

@@ -114,6 +114,7 @@ import torch, batchwire as bw
 class Filled(torch.utils.data.Dataset):
     def __getitem__(self, i):
         return torch.full(({LARGE},), float(i)), i
+torch.multiprocessing.set_start_method("fork")
 batches = list(bw.DataLoader(Filled(), 2, sampler=range(4000), num_workers=2))
 print(sum((x.numpy().T == [2 * i, 2 * i + 1]).all() for i, (x, _) in enumerate(batches)))
 """

@@ -107,7 +107,7 @@ def test_batches_of_many_calls_do_not_use_up_mappings(local_server):
 
 def test_killed_server_is_an_error_and_batches_outlive_it(path):
     with serving_on(path) as server:
-        batches = bw.Client(server.address).batches(counting(), SPEC)
+        batches = bw.Client(server.address, reconnect=0.1).batches(counting(), SPEC)
         received = [next(batches)]
         server.kill()
         with pytest.raises(bw.UnavailableError, match=server.address):
@@ -291,13 +291,17 @@ def test_bad_record_ends_only_its_call(local_server, case):
     [
         (record(HELLO, b"Collate", id=99), b"install the same batchwire"),
         (record(HELLO, b"Dance", id=1), b'unknown method "Dance"'),
-        (record(HELLO, b"GetSession", id=1) + sizes(2**30), b"malformed"),
+        (record(HELLO, b"GetSession", id=1) + sizes(2**30), b"--max-message"),
     ],
     ids=["version", "method", "size"],
 )
 def test_bad_opening_is_explained(local_server, opening, message):
     with raw_call(local_server, opening) as connection:
         assert message in read_to_end(connection)
+
+
+# Python has these only if it was built with recent headers.
+F_ADD_SEALS, F_SEAL_GROW = 1033, 4
 
 
 def test_shared_memory_is_sealed_and_a_clients_descriptor_is_dropped(local_server):
@@ -308,7 +312,7 @@ def test_shared_memory_is_sealed_and_a_clients_descriptor_is_dropped(local_serve
             with pytest.raises(PermissionError):
                 memory.truncate(0)
             with pytest.raises(PermissionError):
-                fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+                fcntl.fcntl(memory, F_ADD_SEALS, F_SEAL_GROW)
         ours, theirs = socket.socketpair()
         with ours, theirs:
             socket.send_fds(connection, [record(TAKEN)], [theirs.fileno()])

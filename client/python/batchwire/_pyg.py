@@ -8,7 +8,7 @@ import copy
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from torch_geometric.data.storage import N_KEYS, EdgeStorage, NodeStorage
 from torch_geometric.utils import is_sparse
 
 from batchwire._parts import CAT_DIM, INCREMENT, NODE_COUNT, Collated, Kept, Part, UnreadableError
-
-_Result = TypeVar("_Result")
 
 _STANDARD_INDEX = re.compile(r"(.*_)?edge_index|edge_label_index|face")
 _JOINED_ALIKE_IF_SPARSE = re.compile(r".*(adj|edge_index).*|x|pos|y|edge_attr")
@@ -49,7 +47,7 @@ def _keeps_its_ends(edge_type: tuple[str, str, str]) -> bool:
     return (words[0], words[-1]) == (edge_type[0], edge_type[2])
 
 
-def _cached(function: Callable[..., _Result]) -> Callable[..., _Result]:
+def _cached[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     return functools.lru_cache(maxsize=1024)(function)
 
 

@@ -1,7 +1,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch.utils import data as torch_data
@@ -15,8 +15,6 @@ from batchwire._loader.iterators import InProcess, WithWorkers
 from batchwire._options import Path
 from batchwire._spec import Spec
 from batchwire._strategies import Concat, Stack, Strategy, functions_of, to_collator
-
-_Sample = TypeVar("_Sample", covariant=True)
 
 
 class _Unset(int):
@@ -54,7 +52,7 @@ class _NotForTorch:
         )
 
 
-class DataLoader(torch_data.DataLoader, Generic[_Sample]):  # type: ignore[misc]
+class DataLoader[Sample](torch_data.DataLoader):  # type: ignore[misc]
     """Torch's DataLoader, with batches that travel through recycled shared memory.
 
     With torch's arguments it gives the same batches in the same order, and the same worker seeds.
