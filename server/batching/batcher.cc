@@ -205,9 +205,16 @@ void Batcher::EndByDropping() {
     const Items items = buckets_.Take(Choice::kLongest);
     dropped.insert(dropped.end(), items.begin(), items.end());
   }
+  const auto num_extra = [&] { return (num_released() + held_.size()) % spec_.steps_multiple_of; };
+  const size_t extra = num_extra();
   // A round that has begun must be completed, with whatever there is.
-  const size_t extra = (num_released() + held_.size()) % spec_.steps_multiple_of;
-  if (extra > held_.size()) return buckets_.Add(dropped);
+  if (extra > held_.size()) {
+    buckets_.Add(dropped);
+    while (num_extra() > 0 && Force(Choice::kLongest, Urge::kAny, limits_)) {
+    }
+    if (num_extra() == 0) Drop(buckets_.TakeAll());
+    return;
+  }
   for (size_t i = 0; i < extra; ++i) {
     held_.back().AppendTo(dropped);
     held_.pop_back();

@@ -31,13 +31,6 @@ std::optional<uint32_t> Roster::FindInstance(uint64_t instance) const {
   return std::nullopt;
 }
 
-std::optional<uint32_t> Roster::FindLost() const {
-  for (const auto& [place, entry] : seats_) {
-    if (entry.state == State::kLost && !entry.is_orphaned) return place;
-  }
-  return std::nullopt;
-}
-
 bool Roster::IsConnected(uint32_t place) const {
   return StateOf(place) == State::kPresent || StateOf(place) == State::kFinished;
 }

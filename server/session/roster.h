@@ -49,8 +49,6 @@ class Roster {
   uint64_t InstanceOf(uint32_t place) const;
   size_t Count(State state) const { return counts_[static_cast<size_t>(state)]; }
   std::optional<uint32_t> FindInstance(uint64_t instance) const;
-  // One that was lost by this server, and not with an earlier one.
-  std::optional<uint32_t> FindLost() const;
   bool IsConnected(uint32_t place) const;
   // Whether nobody has held it since the server was restarted.
   bool IsOrphaned(uint32_t place) const;

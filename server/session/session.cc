@@ -56,9 +56,6 @@ bool Session::IsAbandoned() const {
 }
 
 void Session::Finish(absl::Status status, absl::Time now) {
-  if (const std::optional<uint32_t> lost = producer_roster_.FindLost(); lost && status.ok())
-    status = absl::AbortedError(producer_roster_.Name(*lost) +
-                                " vanished before the session was finished");
   // A session that has all its input can't be cut short.
   if (!pipeline_.intake().end() && !status.ok()) pipeline_.intake().End(std::move(status));
   if (!pipeline_.intake().end() && !std::exchange(is_finishing_, true)) ++roll_version_;

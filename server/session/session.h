@@ -154,7 +154,8 @@ class Session {
   // Whether every lasting consumer has that roll, and so could tell another server.
   bool IsRollKnown(uint64_t version) const;
 
-  // Ends the input. What was accepted still leaves, and then consumers get `status`.
+  // Ends the input, though with OK only once no producer is lost. What was accepted still leaves,
+  // and then consumers get `status`.
   void Finish(absl::Status status, absl::Time now);
   // Discards everything. Every member gets `status` at once.
   void Fail(absl::Status status, absl::Time now);

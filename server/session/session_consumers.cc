@@ -82,6 +82,7 @@ void Session::AcknowledgeRoll(uint32_t consumer, uint64_t version) {
 
 bool Session::IsRollKnown(uint64_t version) const {
   if (!input_error().ok()) return true;
+  if (reunion_) return false;
   for (uint32_t consumer = 0; consumer < consumers_.size(); ++consumer) {
     const Seat state = consumer_roster_.StateOf(consumer);
     if ((state == Seat::kPresent || state == Seat::kLost) &&

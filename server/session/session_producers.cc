@@ -41,12 +41,14 @@ absl::StatusOr<uint32_t> Session::ChooseIndex(const Applicant& applicant, bool r
   }
   if (const std::optional<uint32_t> own = producer_roster_.FindInstance(applicant.instance))
     return *own;
-  if (pipeline_.intake().end() && producer_roster_.StateOf(index) != Seat::kDone &&
-      !(returns && producer_roster_.IsOrphaned(index)))
+  const bool is_done = producer_roster_.StateOf(index) == Seat::kDone;
+  if (pipeline_.intake().end() && !(is_done && spec_.producers) &&
+      !(returns && (is_done || producer_roster_.IsOrphaned(index))))
     return Finished();
   if (spec_.producers) return index;
   if (applicant.index && producer_roster_.StateOf(index) == Seat::kLost) return index;
   if (returns && producers_.contains(index)) return index;
+  if (is_finishing_ && !returns) return Finished();
   if (producers_.size() >= kMaxMembers)
     return absl::ResourceExhaustedError(
         absl::StrCat("the session has ", kMaxMembers, " producers, which is the limit"));

@@ -26,6 +26,8 @@ class SimulatedConsumer {
   const std::vector<Received>& received() const { return received_; }
   size_t num_taken() const { return num_taken_; }
   const std::optional<absl::Status>& end() const { return end_; }
+  // By the session, though it may not know yet.
+  bool has_been_ended() const { return has_left_ || end_; }
   bool has_roll() const { return memory_ && memory_->roll; }
   Checkpoint State() const { return memory_ ? memory_->history.At(taken_) : Checkpoint(); }
 

@@ -3,6 +3,7 @@
 
 #include <ranges>
 
+#include "core/wire/progress_codec.h"
 #include "tests/server/simulated_consumer.h"
 #include "tests/server/simulated_producer.h"
 
@@ -15,7 +16,8 @@ struct Outcome {
   absl::Status end;
   Summary summary;
   size_t num_restarts = 0;
-  // The server was lost after a member had gone, or before any rank knew of elastic producers.
+  // The server was lost after a failure or the end of a rank, or before any knew of elastic
+  // producers.
   bool may_lose_data = false;
   // Of the first consumer, after all that it has taken.
   Checkpoint state;
@@ -71,8 +73,9 @@ class Simulation {
  private:
   bool IsStopped() const { return consumers_[0].num_taken() >= options_.stop_after; }
   bool IsOver() const {
-    return IsStopped() ||
-           std::ranges::all_of(consumers_, [](const auto& each) { return each.end().has_value(); });
+    return IsStopped() || std::ranges::all_of(consumers_, [](const auto& each) {
+             return each.end() && !each.CanTake();
+           });
   }
 
   void StartServer(bool is_restart) {
@@ -88,12 +91,12 @@ class Simulation {
     if (dice.OneIn(4)) return producers_[dice.Between(0, producers_.size() - 1)].LoseCall();
     if (dice.OneIn(3)) return consumers_[dice.Between(0, consumers_.size() - 1)].LoseCall();
     ++outcome_.num_restarts;
+    outcome_.may_lose_data |= !world_.session->input_error().ok();
     for (SimulatedProducer& producer : producers_) {
-      outcome_.may_lose_data |= producer.end() && !producer.end()->ok();
       producer.LoseServer();
     }
     for (SimulatedConsumer& consumer : consumers_) {
-      outcome_.may_lose_data |= consumer.end().has_value();
+      outcome_.may_lose_data |= consumer.has_been_ended();
       consumer.LoseServer();
     }
     outcome_.may_lose_data |=
@@ -142,8 +145,12 @@ class Simulation {
   }
 
   Outcome Conclude() {
-    outcome_.summary = world_.session->summary();
-    outcome_.state = consumers_[0].State();
+    v1::Checkpoint stored;
+    Encode(consumers_[0].State(), stored);
+    outcome_.state = Must(Decode(stored));
+    // Ranks that had everything before the server was lost don't wait for it to catch up.
+    outcome_.summary =
+        outcome_.num_restarts == 0 ? world_.session->summary() : outcome_.state.summary;
     for (const SimulatedConsumer& consumer : consumers_) {
       outcome_.received.push_back(consumer.received());
       if (IsStopped()) continue;
