@@ -6,9 +6,9 @@ import against_echo
 import in_process
 import loaders
 import over_grpc
-import over_local
 import sessions
 import structured
+import transports
 from harness import print_row
 
 print_row("Workload", "Samples/s", "Peer", "Samples/s", "Ratio", "Target")
@@ -19,7 +19,7 @@ for name, run in [
     *over_grpc.ROWS,
     *against_echo.ROWS,
     *sessions.ROWS,
-    *over_local.ROWS,
+    *transports.ROWS,
     *loaders.ROWS,
 ]:
     if any(word in name for word in sys.argv[1:] or [""]):

@@ -9,7 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import ROOT, run_python
+from support import PROGRAM, ROOT, run_python
 
 PAGES = [
     page
@@ -19,11 +19,24 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_print_what_the_page_says(page, server, stock):
+def test_examples_print_what_the_page_says(page, server, stock, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for commands in re.findall(r"```sh\n(openssl .*?)```", page.read_text(), re.S):
+        subprocess.run(commands, shell=True, check=True, capture_output=True)
     text = page.read_text().replace("127.0.0.1:50051", server.address).replace("```", "\n")
     examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
     options = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     assert doctest.DocTestRunner(optionflags=options).run(examples).failed == 0
+
+
+def test_manual_gives_every_flag_with_its_default():
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    usage = subprocess.check_output([PROGRAM, "--help"], text=True)
+    flags = re.findall(r"^  (--\S+) (\d\S*)?", usage, re.M)
+    assert len(flags) > 20
+    for flag, default in flags:
+        assert f"`{flag}`" in manual
+        assert not default or flag == "--address" or f"| `{flag}` | `{default}` |" in manual
 
 
 @pytest.mark.slow
