@@ -1,8 +1,16 @@
 #include "server/health.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "batchwire/v1/service.grpc.pb.h"
 
 namespace batchwire {
+
+namespace {
+
+// Anybody may watch, and each takes one of the threads that also answer unary calls.
+constexpr int kMostWatches = 128;
+
+}  // namespace
 
 HealthService::Response HealthService::StatusOf(const Request& request) const {
   const bool is_known =
@@ -24,6 +32,9 @@ grpc::Status HealthService::Check(grpc::ServerContext* /*context*/, const Reques
 
 grpc::Status HealthService::Watch(grpc::ServerContext* context, const Request* request,
                                   grpc::ServerWriter<Response>* writer) {
+  const absl::Cleanup leave = [this] { --num_watches_; };
+  if (++num_watches_ > kMostWatches)
+    return {grpc::StatusCode::RESOURCE_EXHAUSTED, "too many are watching; call Check instead"};
   writer->Write(StatusOf(*request));
   while (!shutdown_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
     if (context->IsCancelled()) return grpc::Status::CANCELLED;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "absl/synchronization/notification.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 
@@ -26,6 +28,7 @@ class HealthService final : public grpc::health::v1::Health::Service {
   Response StatusOf(const Request& request) const;
 
   absl::Notification shutdown_;
+  std::atomic<int> num_watches_ = 0;
 };
 
 }  // namespace batchwire

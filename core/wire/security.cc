@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/base/limits.h"
@@ -81,11 +82,12 @@ absl::StatusOr<std::vector<TokenLine>> ReadTokenLines(const std::string& path) {
   BW_ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path));
   std::vector<TokenLine> lines;
   int number = 0;
-  for (const absl::string_view line :
-       absl::StrSplit(absl::StripPrefix(text, kByteOrderMark), '\n')) {
+  const std::string plain =
+      absl::StrReplaceAll(absl::StripPrefix(text, kByteOrderMark), {{"\r\n", "\n"}, {"\r", "\n"}});
+  for (const absl::string_view line : absl::StrSplit(plain, '\n')) {
     ++number;
     const std::vector<std::string> words =
-        absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+        absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
     if (words.empty() || words.front().front() == '#') continue;
     if (words.size() > 2 || !IsToken(words.back())) {
       return absl::InvalidArgumentError(absl::StrCat(

@@ -1,5 +1,6 @@
 """TLS, tokens, and who may use a session."""
 
+import contextlib
 import json
 import pickle
 import shutil
@@ -41,7 +42,7 @@ def stranger(tmp_path):
 @pytest.fixture(scope="module")
 def guarded(authority, tmp_path_factory):
     tokens = tmp_path_factory.mktemp("tokens") / "tokens"
-    tokens.write_text(f"# Teams\nred {RED}\nblue {BLUE}\n")
+    tokens.write_text(f"\ufeff# Teams\rred\t{RED}\r\nblue {BLUE} \n")
     flags = [*authority.server_flags(), "--token-file", tokens, "--health", "127.0.0.1:0"]
     with serving(*flags) as server:
         server.health = server.stdout.readline().split()[-1]
@@ -84,6 +85,18 @@ def test_every_call_but_health_needs_the_token(guarded, authority, stock):
                 assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED, method.name
             health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
             assert health.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_watching_health_cannot_take_every_thread(guarded, authority):
+    with grpc.insecure_channel(guarded.health) as channel:
+        watch = health_pb2_grpc.HealthStub(channel).Watch
+        watches = []
+        for _ in range(300):
+            watches.append(watch(health_pb2.HealthCheckRequest()))
+            with contextlib.suppress(grpc.RpcError):
+                next(watches[-1])
+        assert "pad" in bw.Client(guarded.address, RED, authority.cert).strategies()
+        assert "call Check" in watches[-1].details()
 
 
 def test_reflection_needs_the_token(guarded, authority):
