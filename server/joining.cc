@@ -44,8 +44,7 @@ absl::StatusOr<std::optional<Session::Place>> Joining::Seat(Session& session, ab
   is_dismissed_ = recollection_ && session.IsDismissed(applicant_.index.value_or(0));
   if (!session.MayJoinProducer(applicant_, recollection_.has_value()) || is_dismissed_)
     return std::nullopt;
-  BW_ASSIGN_OR_RETURN(const Session::Place place,
-                      session.JoinProducer(applicant_, now, recollection_));
+  BW_ASSIGN_OR_RETURN(Session::Place place, session.JoinProducer(applicant_, now, recollection_));
   welcome_.set_chunk_bytes(session.chunk_bytes());
   if (!session.spec().producers && !recollection_) roll_version_ = session.roll_version();
   return place;

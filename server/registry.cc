@@ -181,7 +181,7 @@ Registry::Found Registry::Recover(const std::string& owner, const v1::SessionId&
     return Lost(absl::StrCat("the session ", Quoted(id.name()), " has been created anew"));
   }
   if (std::ranges::count(recovered_, id.generation()) > 0) return Gone(id);
-  BW_ASSIGN_OR_RETURN(const std::shared_ptr<NamedSession> named,
+  BW_ASSIGN_OR_RETURN(std::shared_ptr<NamedSession> named,
                       Add(owner, id, std::move(spec), {std::move(resume), true}));
   recovered_.push_back(id.generation());
   if (recovered_.size() > limits_.max_sessions) recovered_.pop_front();

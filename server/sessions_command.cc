@@ -46,7 +46,7 @@ absl::StatusOr<Options> ParseFlags(absl::Span<char* const> arguments) {
   Options options;
   if (const char* address = std::getenv("BATCHWIRE_ADDRESS"); address != nullptr && *address != 0)
     options.address = address;
-  const auto tls = [&]() -> ClientOptions::Tls& {
+  const auto tls = [&] -> ClientOptions::Tls& {
     return options.client.tls ? *options.client.tls : options.client.tls.emplace();
   };
   bool has_address = false;

@@ -26,17 +26,21 @@ SampleIds StepIdsOf(const Batch& batch) {
 void Link::Run() {
   for (absl::Status end = Converse(); AwaitRedial(std::move(end));) {
     absl::StatusOr<std::unique_ptr<Stream>> stream = dialer_.Dial();
-    if (stream.ok()) {
+    // A file of secrets may be missing while it is replaced.
+    if (!stream.ok()) {
+      end = absl::UnavailableError(stream.status().message());
+      continue;
+    }
+    {
       const MutexLock lock(mutex_);
       stream_ = *std::move(stream);
     }
-    // A file of secrets may be missing while it is replaced.
-    end = stream.ok() ? Converse() : absl::UnavailableError(stream.status().message());
+    end = Converse();
   }
 }
 
 absl::Status Link::Converse() {
-  Stream& stream = [this]() -> Stream& {
+  Stream& stream = [this] -> Stream& {
     const MutexLock lock(mutex_);
     opening_ = Opening();
     return *stream_;

@@ -23,7 +23,8 @@ void Custody::Redeem(uint32_t producer, Position first, size_t bytes) {
   account.held.erase(account.held.find(first));
   if (account.is_watched) {
     if (!account.held.empty() && *account.held.begin() < first) account.released.push_back(first);
-    if ((account.released_bytes += bytes) >= kReleasedTogether) MakeDue(producer, account);
+    account.released_bytes += bytes;
+    if (account.released_bytes >= kReleasedTogether) MakeDue(producer, account);
   }
   Settle(producer, account);
 }

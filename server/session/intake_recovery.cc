@@ -98,7 +98,8 @@ std::optional<Items> Intake::Pick(uint64_t epoch, const SampleIds& ids, bool onl
       --count;
       if (only_looks) continue;
       if (rows.begin < row) passed.push_back({rows.held, rows.begin, row});
-      if ((rows.begin = row + 1) == rows.end) accepted.pop_front();
+      rows.begin = row + 1;
+      if (rows.begin == rows.end) accepted.pop_front();
     }
     accepted.insert(accepted.begin(), passed.begin(), passed.end());
   }

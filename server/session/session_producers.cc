@@ -84,8 +84,8 @@ absl::StatusOr<Session::Place> Session::JoinProducer(
   if (state.end) producer_roster_.Finish(index);
   Custody& custody = pipeline_.journal().custody();
   custody.Watch(index, is_lasting);
-  const Place place{index, state.end ? *state.end : pipeline_.intake().PositionOf(index),
-                    custody.Holds(index)};
+  Place place{index, state.end ? *state.end : pipeline_.intake().PositionOf(index),
+              custody.Holds(index)};
   if (reunion_ && recollection) reunion_->NoteRetired(recollection->retired);
   if (!reunion_ && !state.end && (is_orphaned || recollection)) {
     absl::Status status = CheckReplay(index, place.position);

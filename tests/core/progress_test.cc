@@ -14,8 +14,8 @@ History::Record StepWith(Position position, std::initializer_list<SampleRange> r
 }
 
 TEST(SequenceSetTest, AgreesWithAPlainSet) {
-  std::minstd_rand random(1);
-  for (int round = 0; round < 100; ++round) {
+  for (int seed = 1; seed <= 100; ++seed) {
+    std::minstd_rand random(seed);
     SequenceSet ours;
     std::set<uint64_t> plain;
     for (int count = 0; count < 12; ++count) {

@@ -57,6 +57,16 @@ bool DependsOnBatch(const absl::Status& status) {
   });
 }
 
+// Bool indices and counts are promoted beside integers, but would fail in a batch of their own.
+bool IsAboutPromotedBool(const absl::Status& status, const Chunk& samples) {
+  return absl::StrContains(status.message(), "must be integers, but got bool") ||
+         (absl::StrContains(status.message(), "is not a count") &&
+          std::ranges::any_of(samples.columns, [&](const Column& column) {
+            return absl::StrContains(status.message(), Quoted(column.path)) &&
+                   std::ranges::contains(column.runs, DType::kBool, &Run::dtype);
+          }));
+}
+
 void MarkWritten(size_t offset, size_t bytes, absl::Span<const Loop> loops, std::string& marks) {
   if (!loops.empty()) {
     for (size_t turn = 0; turn < loops[0].count; ++turn)
@@ -156,8 +166,7 @@ void TestInput(absl::string_view input) {
     return;
   }
   if (is_built_in) {
-    // Bool indices are promoted beside integers, but would fail in a batch of their own.
-    if (!absl::StrContains(checked.status().message(), "must be integers, but got bool"))
+    if (!IsAboutPromotedBool(checked.status(), given.samples))
       RequireOk(checked.status(), "samples that collate pass the check");
     RequireOk(measured.status(), "samples that collate can be measured");
     Require(measured->size_bytes() == full->size_bytes(), "measuring finds the size");
