@@ -30,8 +30,9 @@ python_packages() {
 }
 
 install_toolchain() {
-  system_packages ccache libabsl-dev libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libssl-dev \
-    ninja-build openssl pkg-config protobuf-compiler protobuf-compiler-grpc
+  system_packages ccache libabsl-dev libcivetweb-dev libcurl4-openssl-dev libgmock-dev libgrpc++-dev \
+    libgtest-dev libprotobuf-dev libssl-dev ninja-build nlohmann-json3-dev openssl pkg-config \
+    prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 }
 
 # Builds the package and the program into an environment: install_package DIR [PIP_OPTION...]
@@ -54,4 +55,11 @@ install_batchwire() {
 build_preset() {
   cmake --preset "$1" --log-level=WARNING >/dev/null
   cmake --build --parallel "$(nproc)" --preset "$@"
+}
+
+# Copies the shared libraries that programs need, but for glibc's: copy_libraries DIR PROGRAM...
+copy_libraries() {
+  ldd "${@:2}" | awk '$2 == "=>" { print $3 }' | sort -u |
+    grep -Ev '/lib(c|dl|m|pthread|resolv|rt)\.so' | xargs cp -L --remove-destination -t "$1"
+  strip --strip-debug "$1"/*
 }

@@ -12,20 +12,29 @@ batchwire_library(session
   DEPENDS batchwire::batching batchwire::progress)
 set_target_properties(batchwire_session PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
 batchwire_library(service
-  SOURCES batch_sender.cc call.cc delivery.cc embedded.cc joining.cc registry.cc
-          sample_receiver.cc service.cc
-  DEPENDS batchwire::session batchwire::execute batchwire::wire)
+  SOURCES batch_sender.cc call.cc delivery.cc embedded.cc joining.cc log.cc metrics.cc registry.cc
+          sample_receiver.cc service.cc service_sessions.cc
+  DEPENDS batchwire::session batchwire::execute batchwire::wire nlohmann_json::nlohmann_json
+          prometheus-cpp::core)
 
 batchwire_library(server
-  SOURCES flags.cc grpc_security.cc grpc_server.cc health.cc listen.cc local_pool.cc local_server.cc
-          plugin_loader.cc server.cc token_file.cc
+  SOURCES flag_values.cc flags.cc grpc_security.cc grpc_server.cc health.cc listen.cc local_pool.cc
+          local_server.cc metrics_endpoint.cc plugin_loader.cc server.cc token_file.cc
   DEPENDS batchwire::service batchwire::grpc_stream batchwire::stubs gRPC::grpc++_reflection
-          absl::synchronization ${CMAKE_DL_LIBS})
+          prometheus-cpp::pull absl::synchronization ${CMAKE_DL_LIBS})
 
-add_executable(batchwire main.cc session_table.cc sessions_command.cc)
+find_package(CURL REQUIRED)
+batchwire_library(kubernetes
+  SOURCES kubernetes/lease_api.cc kubernetes/lease_directory.cc
+  DEPENDS batchwire::server CURL::libcurl)
+
+add_executable(batchwire
+  bench_command.cc client_flags.cc main.cc session_table.cc sessions_command.cc)
 target_compile_definitions(batchwire PRIVATE BATCHWIRE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(batchwire PRIVATE batchwire::client batchwire::server)
+target_link_libraries(batchwire PRIVATE batchwire::client batchwire::kubernetes)
 if(SKBUILD)
   install(TARGETS batchwire DESTINATION ${SKBUILD_SCRIPTS_DIR})
 else()

@@ -15,9 +15,10 @@ constexpr size_t kMostInFlight = 2048;
 
 }  // namespace
 
-BatchSender::BatchSender(SharedSession& shared, const Session::Place& place, Position acknowledged,
-                         Options options)
+BatchSender::BatchSender(SharedSession& shared, Metrics& metrics, const Session::Place& place,
+                         Position acknowledged, Options options)
     : shared_(shared),
+      metrics_(metrics),
       index_(place.index),
       options_(options),
       acknowledged_(acknowledged),
@@ -47,6 +48,7 @@ bool BatchSender::HasWindow() const {
 }
 
 std::optional<Frame> BatchSender::Next() {
+  is_starved_ = false;
   while (!end_) {
     if (!options_.is_resumable) Acknowledge(sent_);
     std::optional<Roll> roll;
@@ -76,6 +78,7 @@ std::optional<Frame> BatchSender::Next() {
       Encode(*epoch_end->record->epoch_end, *response.mutable_epoch_end());
       return WithRecord({response.SerializeAsString()}, *epoch_end->record, retired);
     } else {
+      is_starved_ = HasWindow();
       break;
     }
   }
@@ -94,19 +97,31 @@ Frame BatchSender::WithRecord(Frame frame, const StepRecord& record, Position re
 }
 
 void BatchSender::PlanStep(StepOrder order) {
+  const absl::Time start = absl::Now();
   StepOrder::Result result = std::move(order).Run();
-  for (const PlannedBatch& planned : result.batches)
+  const absl::Duration time = absl::Now() - start;
+  metrics_.NotePadding(result.padded_bytes, result.padding_bytes);
+  for (PlannedBatch& planned : result.batches) {
+    planned.facts.planning_time = time / result.batches.size();
     result.output_bytes +=
         Delivery(planned, shared_.spec().device, options_.shares_memory).new_bytes();
+  }
   shared_.With([&](Session& session) { session.Complete(std::move(result), absl::Now()); });
 }
 
 std::optional<Frame> BatchSender::Deliver(PlannedBatch planned, Position retired) {
   const History::Record record = std::move(planned.record);
   sent_ = record->next();
+  const absl::Time start = absl::Now();
+  const PlannedBatch::Facts facts = planned.facts;
+  const size_t num_samples = planned.batch.num_samples - planned.batch.num_repeats;
   const Delivery delivery(planned, shared_.spec().device, options_.shares_memory);
   absl::StatusOr<Frame> frame = delivery.Run(std::move(planned));
-  if (frame.ok()) return WithRecord(*std::move(frame), *record, retired);
+  if (frame.ok()) {
+    metrics_.NoteSent({num_samples, frame->size_bytes(), facts.fill, start - facts.oldest_arrival,
+                       facts.planning_time + (absl::Now() - start)});
+    return WithRecord(*std::move(frame), *record, retired);
+  }
   shared_.With([&](Session& session) { session.Fail(frame.status(), absl::Now()); });
   return std::nullopt;
 }

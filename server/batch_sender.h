@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/wire/frame.h"
+#include "server/metrics.h"
 #include "server/shared_session.h"
 
 namespace batchwire {
@@ -22,8 +23,8 @@ class BatchSender {
 
   // The consumer has joined, and has acknowledged what is before `acknowledged`. It leaves when
   // this is destroyed.
-  BatchSender(SharedSession& shared, const Session::Place& place, Position acknowledged,
-              Options options);
+  BatchSender(SharedSession& shared, Metrics& metrics, const Session::Place& place,
+              Position acknowledged, Options options);
   BatchSender(const BatchSender&) = delete;
   BatchSender& operator=(const BatchSender&) = delete;
   ~BatchSender();
@@ -33,6 +34,8 @@ class BatchSender {
   // Set when there will be no more.
   const std::optional<absl::Status>& end() const { return end_; }
   Frame SummaryFrame();
+  // Whether the consumer could take a batch, and the session had none.
+  bool is_starved() const { return is_starved_; }
 
   void Acknowledge(Position position);
   void AcknowledgeRoll(uint64_t version);
@@ -46,6 +49,7 @@ class BatchSender {
   bool HasWindow() const;
 
   SharedSession& shared_;
+  Metrics& metrics_;
   const uint32_t index_;
   const Options options_;
   Position acknowledged_;
@@ -58,6 +62,7 @@ class BatchSender {
   size_t bytes_in_flight_ = 0;
   std::optional<absl::Status> end_;
   bool is_dismissed_ = false;
+  bool is_starved_ = false;
 };
 
 }  // namespace batchwire

@@ -55,7 +55,7 @@ void Call::Wake() {
   has_news_ = true;
 }
 
-void Call::Run() {
+absl::Status Call::Run() {
   if (!input_end_ && !account_.RequestForGood(service_.options().call_overhead_bytes)) {
     EndInput(
         absl::ResourceExhaustedError(
@@ -74,6 +74,7 @@ void Call::Run() {
   }
   if (may_have_finished_ && !stream_.WasCancelled())
     receiver_->TakeMarker(v1::ProduceRequest::MARKER_FINISH, absl::Now()).IgnoreError();
+  return sent_end_.value_or(absl::CancelledError("the client left, or its connection was lost"));
 }
 
 void Call::ObeySignals(absl::Time now) {
@@ -104,7 +105,10 @@ void Call::Wait(absl::Time now) {
       keeps_time ? std::min(patience, shared_->With(std::mem_fn(&Session::NextDeadline)))
                  : patience;
   stream_.Wait(deadline);
-  if (now = absl::Now(); now >= deadline && shared_ != nullptr)
+  const absl::Time start = std::exchange(now, absl::Now());
+  if (receiver_ && receiver_->is_blocked()) service_.metrics().NoteProducerWait(now - start);
+  if (sender_ && sender_->is_starved()) service_.metrics().NoteConsumerWait(now - start);
+  if (now >= deadline && shared_ != nullptr)
     shared_->With([&](Session& session) { session.Tick(now); });
 }
 
@@ -125,7 +129,7 @@ bool Call::Send() {
   }
   const std::optional<absl::Status>& end = sender_ ? sender_->end() : input_end_;
   if (!end || (end->ok() && !MayClose())) return false;
-  stream_.Close(*end);
+  stream_.Close(*(sent_end_ = end));
   return true;
 }
 
@@ -286,7 +290,8 @@ absl::Status Call::OpenRoundTrip(const v1::CollateRequest& request, absl::Time n
   BW_ASSIGN_OR_RETURN(Checkpoint resume, Decode(request.restart().resume()));
   resume.num_producers = 1;
   const Session::Options options =
-      SessionOptions(service_.limits(), request.concurrent_reads() ? 0 : kMostReadAhead, false);
+      SessionOptions(service_.limits(), service_.metrics(),
+                     request.concurrent_reads() ? 0 : kMostReadAhead, false);
   BW_ASSIGN_OR_RETURN(
       std::unique_ptr<Session> session,
       Session::Create(std::move(spec), service_.budget(), options, now, {std::move(resume)}));
@@ -299,8 +304,8 @@ absl::Status Call::OpenRoundTrip(const v1::CollateRequest& request, absl::Time n
   BW_ASSIGN_OR_RETURN(const Session::Place producer,
                       session->JoinProducer(applicant, now, Recollection{.sent = sent_before_}));
   shared_ = std::make_shared<SharedSession>(std::move(session));
-  receiver_.emplace(*shared_, producer);
-  sender_.emplace(*shared_, consumer, consumer.position,
+  receiver_.emplace(*shared_, service_.metrics(), producer);
+  sender_.emplace(*shared_, service_.metrics(), consumer, consumer.position,
                   BatchSender::Options{.sends_epoch_ends = false,
                                        .sends_records = is_lasting_,
                                        .shares_memory = stream_.SharesMemory()});
@@ -314,6 +319,7 @@ absl::Status Call::OpenRoundTrip(const v1::CollateRequest& request, absl::Time n
 }
 
 absl::Status Call::BeginJoining(const v1::Join& join) {
+  session_name_ = join.session().name();
   is_resumable_ = join.resumable();
   is_lasting_ = join.resumable() && join.has_origin();
   const auto evict = [this] {
@@ -335,9 +341,9 @@ bool Call::ContinueJoining(absl::Time now) {
     shared_ = joining_->shared();
     account_.Update(service_.options().call_overhead_bytes);
     if (method_ == Method::kProduce) {
-      receiver_.emplace(*shared_, **place);
+      receiver_.emplace(*shared_, service_.metrics(), **place);
     } else {
-      sender_.emplace(*shared_, **place, joining_->acknowledged(),
+      sender_.emplace(*shared_, service_.metrics(), **place, joining_->acknowledged(),
                       BatchSender::Options{.is_resumable = is_resumable_,
                                            .sends_records = is_resumable_,
                                            .shares_memory = stream_.SharesMemory()});

@@ -20,8 +20,10 @@ class Call {
  public:
   Call(Service& service, Method method, Stream& stream, std::string identity);
 
-  // Returns when the stream is over.
-  void Run();
+  // Returns how the call ended, when the stream is over.
+  absl::Status Run();
+  // Empty for a round trip.
+  const std::string& session_name() const { return session_name_; }
   // Has the call end with `status`, before it has begun.
   void Refuse(absl::Status status) { EndInput(std::move(status), absl::Now()); }
   // Has it end with Unavailable: at once if its client can connect again, and otherwise after the
@@ -77,7 +79,9 @@ class Call {
   // A Collate client that may not read until it has written everything.
   bool may_deadlock_ = false;
 
+  std::string session_name_;
   std::optional<absl::Status> input_end_;
+  std::optional<absl::Status> sent_end_;
   // It finishes if it turns out to have half-closed, and not to have been cut off.
   bool may_have_finished_ = false;
   bool summary_sent_ = false;

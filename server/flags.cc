@@ -10,49 +10,31 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "server/flag_values.h"
 
 namespace batchwire {
 namespace {
-
-bool ParseSize(absl::string_view text, size_t& bytes) {
-  // Kubernetes writes sizes without the B.
-  static constexpr std::array<std::pair<const char*, double>, 9> kUnits = {{{"Ki", 0x1p10},
-                                                                            {"Mi", 0x1p20},
-                                                                            {"Gi", 0x1p30},
-                                                                            {"Ti", 0x1p40},
-                                                                            {"K", 1e3},
-                                                                            {"M", 1e6},
-                                                                            {"G", 1e9},
-                                                                            {"T", 1e12},
-                                                                            {"", 1}}};
-  absl::ConsumeSuffix(&text, "B");
-  const auto* unit = std::ranges::find_if(
-      kUnits, [&](const auto& entry) { return absl::ConsumeSuffix(&text, entry.first); });
-  double count = 0;
-  if (!absl::SimpleAtod(text, &count) || !(count >= 0 && count * unit->second < 0x1p62))
-    return false;
-  bytes = static_cast<size_t>(count * unit->second);
-  return true;
-}
-
-bool ParseDuration(absl::string_view text, absl::Duration& duration) {
-  double seconds = 0;
-  if (!absl::SimpleAtod(text, &seconds)) return absl::ParseDuration(text, &duration);
-  duration = absl::Seconds(seconds);
-  return true;
-}
-
-bool ParseCount(absl::string_view text, size_t most, size_t& count) {
-  return absl::SimpleAtoi(text, &count) && count >= 1 && count <= most;
-}
 
 template <std::string SecurityOptions::* path>
 bool ParsePath(absl::string_view text, ServerOptions& options) {
   options.security.*path = std::string(text);
   return !text.empty();
+}
+
+template <std::string GroupOptions::* option>
+bool ParseGroupOption(absl::string_view text, ServerOptions& options) {
+  options.group.*option = std::string(text);
+  return !text.empty();
+}
+
+bool ParseLogLevel(absl::string_view text, ServerOptions& options) {
+  static constexpr std::array<absl::string_view, 5> kNames = {"debug", "info", "warning", "error",
+                                                              "off"};
+  const auto* name = std::ranges::find(kNames, text);
+  options.log_level = static_cast<LogLevel>(name - kNames.begin());
+  return name != kNames.end();
 }
 
 template <size_t SizeLimits::* limit>
@@ -112,6 +94,19 @@ constexpr auto kFlags = std::to_array<Flag>({
        options.health = std::string(text);
        return true;
      }},
+    {"metrics", "HOST:PORT", "Serves Prometheus' metrics at /metrics, to anybody.",
+     [](absl::string_view text, ServerOptions& options) {
+       options.metrics = std::string(text);
+       return true;
+     }},
+    {"log-level", "info", "debug, info, warning, error or off.", ParseLogLevel},
+    {"group", "NAME", "Shares named sessions with the Kubernetes pods of this group.",
+     ParseGroupOption<&GroupOptions::name>},
+    {"advertise", "HOST:PORT", "With --group: the address that reaches this very pod.",
+     ParseGroupOption<&GroupOptions::advertise>},
+    {"service-account", "DIRECTORY",
+     "With --group: the pod's token, if it isn't in the usual place.",
+     ParseGroupOption<&GroupOptions::service_account>},
     {"insecure", nullptr,
      "Allows addresses other than loopback without both TLS and authentication.",
      [](absl::string_view text, ServerOptions& options) {
@@ -182,7 +177,7 @@ absl::Status SetServerOption(absl::string_view flag, absl::string_view value,
 
 // NOLINTBEGIN(concurrency-mt-unsafe): flags are read before any thread starts.
 absl::StatusOr<ServerOptions> ParseServeFlags(absl::Span<char* const> arguments) {
-  ServerOptions options;
+  ServerOptions options{.log_level = LogLevel::kInfo};
   std::vector<option> table;
   for (const Flag& flag : kFlags) {
     table.push_back({flag.name, flag.example != nullptr ? required_argument : optional_argument});

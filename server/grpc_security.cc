@@ -51,11 +51,12 @@ class GuardFactory final : public experimental::ServerInterceptorFactoryInterfac
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcSecurity>> GrpcSecurity::Create(const SecurityOptions& options) {
+absl::StatusOr<std::unique_ptr<GrpcSecurity>> GrpcSecurity::Create(const SecurityOptions& options,
+                                                                   Log& log) {
   BW_RETURN_IF_ERROR(CheckTlsFiles(options.tls_cert, options.tls_key, options.tls_client_ca));
   std::unique_ptr<GrpcSecurity> security(new GrpcSecurity(options));
   if (!options.token_file.empty()) {
-    BW_ASSIGN_OR_RETURN(security->tokens_, TokenFile::Open(options.token_file));
+    BW_ASSIGN_OR_RETURN(security->tokens_, TokenFile::Open(options.token_file, log));
   }
   return security;
 }

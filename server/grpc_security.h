@@ -13,7 +13,8 @@ namespace batchwire {
 class GrpcSecurity {
  public:
   // Returns InvalidArgument if a file is unusable now.
-  static absl::StatusOr<std::unique_ptr<GrpcSecurity>> Create(const SecurityOptions& options);
+  static absl::StatusOr<std::unique_ptr<GrpcSecurity>> Create(const SecurityOptions& options,
+                                                              Log& log);
 
   // Each new connection gets the certificate and the authorities that were in the files a second
   // ago.

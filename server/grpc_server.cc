@@ -32,12 +32,11 @@ class RawService final
   RawService(batchwire::Service& service, const GrpcSecurity& security)
       : service_(service), security_(security) {}
 
-#define BW_FORWARD(Name)                                                            \
-  grpc::Status Name(grpc::ServerContext* context, const v1::Name##Request* request, \
-                    v1::Name##Response* response) override {                        \
-    const absl::StatusOr<std::string> identity = security_.Identify(*context);      \
-    return ToGrpc(identity.ok() ? service_.Answer(*identity, *request, *response)   \
-                                : identity.status());                               \
+#define BW_FORWARD(Name)                                                                       \
+  grpc::Status Name(grpc::ServerContext* context, const v1::Name##Request* request,            \
+                    v1::Name##Response* response) override {                                   \
+    return ToGrpc(                                                                             \
+        service_.Respond(Method::k##Name, security_.Identify(*context), *request, *response)); \
   }
   BW_UNARY_METHODS(BW_FORWARD)
 #undef BW_FORWARD
@@ -217,7 +216,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServerOption
                                                               Service& service) {
   BW_RETURN_IF_ERROR(StartGrpc());
   BW_ASSIGN_OR_RETURN(std::unique_ptr<GrpcSecurity> security,
-                      GrpcSecurity::Create(options.security));
+                      GrpcSecurity::Create(options.security, service.log()));
   auto server = std::make_unique<ThreadPerCallGrpcServer>(service, std::move(security));
   BW_RETURN_IF_ERROR(server->Listen(options));
   return server;

@@ -9,14 +9,18 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/tensor/buffer.h"
+#include "server/bench_command.h"
+#include "server/client_flags.h"
 #include "server/flags.h"
+#include "server/kubernetes/lease_directory.h"
 #include "server/sessions_command.h"
 
 namespace batchwire {
 namespace {
 
 constexpr absl::string_view kUsage = R"(Usage: batchwire serve [FLAGS]
-       batchwire sessions [ADDRESS] [--json] [--watch]
+       batchwire sessions [ADDRESS] [FLAGS]
+       batchwire bench [ADDRESS] [FLAGS]
        batchwire --version
 
 serve collates the samples that clients stream to it, until SIGINT or SIGTERM.
@@ -25,7 +29,14 @@ Its flags, with their defaults and the variables that also set them:
 )";
 
 constexpr absl::string_view kSessionsUsage = R"(
-sessions shows a server's named sessions, and whether producers or consumers hold each one up:
+sessions shows your named sessions on a server, and whether producers or consumers hold each up:
+
+  --watch
+      Repeats every second, until it is interrupted.
+)";
+
+constexpr absl::string_view kBenchUsage = R"(
+bench streams samples through a session on a running server, and prints the rate:
 
 )";
 
@@ -50,9 +61,15 @@ absl::Status Serve(absl::Span<char* const> arguments) {
   sigaddset(&stops, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stops, nullptr);
 
-  BW_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options));
+  std::unique_ptr<Directory> directory;
+  if (!options.group.name.empty()) {
+    BW_ASSIGN_OR_RETURN(directory, OpenLeaseDirectory(options.group, options.limits.grace));
+  }
+  BW_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
+                      Server::Start(options, std::move(directory)));
   std::cout << "listening on " << server->address() << '\n';
   if (options.health) std::cout << "health on " << server->health_address() << '\n';
+  if (options.metrics) std::cout << "metrics on " << server->metrics_address() << '\n';
   std::cout << std::flush;
   int received = 0;
   sigwait(&stops, &received);
@@ -72,12 +89,15 @@ absl::Status RunCommand(absl::Span<char* const> arguments) {
     return word == "--help" || word == "-h";
   };
   if (std::ranges::any_of(arguments, asks_for_help)) {
-    std::cout << kUsage << DescribeServeFlags() << kSessionsUsage << DescribeSessionsFlags();
+    std::cout << kUsage << DescribeServeFlags() << kSessionsUsage << kBenchUsage
+              << DescribeBenchFlags() << "\nBoth of those take:\n\n"
+              << DescribeClientFlags();
     return absl::OkStatus();
   }
   const std::string command = arguments.empty() ? "" : arguments.front();
   if (command == "serve") return Serve(arguments);
   if (command == "sessions") return ShowSessions(arguments);
+  if (command == "bench") return Bench(arguments);
   if (command == "--version") {
     std::cout << "batchwire " BATCHWIRE_VERSION "\n";
     return absl::OkStatus();

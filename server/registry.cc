@@ -2,6 +2,8 @@
 
 #include <google/protobuf/util/message_differencer.h>
 
+#include <ranges>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "core/base/status_macros.h"
@@ -105,15 +107,15 @@ Registry::~Registry() {
   stop_came_.notify_all();
 }
 
-Session::Options SessionOptions(const ServerLimits& limits, size_t read_ahead_bytes,
-                                bool is_named) {
-  return {limits.grace, read_ahead_bytes, is_named, limits.max_idle, limits.sizes};
+Session::Options SessionOptions(const ServerLimits& limits, Metrics& metrics,
+                                size_t read_ahead_bytes, bool is_named) {
+  return {limits.grace, read_ahead_bytes,
+          is_named,     limits.max_idle,
+          limits.sizes, [&metrics](size_t count) { metrics.NoteSkipped(count); }};
 }
 
-Registry::Found Registry::Add(const std::string& owner, v1::SessionId id, Spec spec,
-                              const Session::Past& past) {
+absl::Status Registry::MakeRoom(const std::string& name) {
   BW_RETURN_IF_ERROR(refusal_);
-  const std::string name = id.name();
   if (name.empty() || name.size() > limits_.max_name_bytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("the session's name has ", name.size(), " bytes, but must have 1 to ",
@@ -127,6 +129,18 @@ Registry::Found Registry::Add(const std::string& owner, v1::SessionId id, Spec s
         absl::StrCat("the server has ", sessions_.size(),
                      " sessions, which is its --max-sessions; raise that, or delete some"));
   }
+  return absl::OkStatus();
+}
+
+absl::Status Registry::CheckRoom(const std::string& name) {
+  const MutexLock lock(mutex_);
+  return MakeRoom(name);
+}
+
+Registry::Found Registry::Add(const std::string& owner, v1::SessionId id, Spec spec,
+                              const Session::Past& past) {
+  const std::string name = id.name();
+  BW_RETURN_IF_ERROR(MakeRoom(name));
   v1::Spec message = EncodeSpec(spec);
   v1::Checkpoint resume;
   Encode(past.resume, resume);
@@ -138,9 +152,11 @@ Registry::Found Registry::Add(const std::string& owner, v1::SessionId id, Spec s
         "the server has no memory for another session; delete some, or raise its --max-memory");
   }
   const Session::Options options =
-      SessionOptions(limits_, spec.max_buffer_bytes.value_or(kDefaultReadAhead), true);
+      SessionOptions(limits_, metrics_, spec.max_buffer_bytes.value_or(kDefaultReadAhead), true);
   BW_ASSIGN_OR_RETURN(std::unique_ptr<Session> session,
                       Session::Create(std::move(spec), budget_, options, absl::Now(), past));
+  log_.Write(LogLevel::kInfo, past.is_recovered ? "session_recovering" : "session_created",
+             {{"identity", owner}, {"session", name}});
   if (!sweeper_.joinable()) sweeper_ = std::jthread([this] { Sweep(); });
   return sessions_[name] = std::shared_ptr<NamedSession>(
              new NamedSession{std::move(id), owner, std::move(message), past.resume,
@@ -211,7 +227,18 @@ std::vector<std::shared_ptr<NamedSession>> Registry::All() {
   return all;
 }
 
-void Registry::Delete(const std::shared_ptr<NamedSession>& named) {
+std::vector<std::string> Registry::Names() {
+  const MutexLock lock(mutex_);
+  return sessions_ | std::views::keys | std::ranges::to<std::vector>();
+}
+
+bool Registry::Has(const std::string& name) {
+  const MutexLock lock(mutex_);
+  return sessions_.contains(name);
+}
+
+void Registry::Delete(const std::shared_ptr<NamedSession>& named, const char* event) {
+  log_.Write(LogLevel::kInfo, event, {{"identity", named->owner}, {"session", named->id.name()}});
   {
     const MutexLock lock(mutex_);
     if (const auto found = sessions_.find(named->id.name());
@@ -234,7 +261,7 @@ void Registry::Sweep() {
         session.Tick(absl::Now());
         return absl::Now() >= session.idle_since() + limits_.expiry;
       });
-      if (has_expired) Delete(named);
+      if (has_expired) Delete(named, "session_expired");
     }
   }
 }

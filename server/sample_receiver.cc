@@ -30,6 +30,7 @@ absl::Status SampleReceiver::Add(size_t count, absl::StatusOr<Chunk> chunk, Sess
 
 absl::Status SampleReceiver::TakeChunk(const v1::Chunk& header, Frame frame) {
   receiving_since_ = absl::InfiniteFuture();
+  metrics_.NoteReceived(NumSamples(header), frame.size_bytes());
   absl::StatusOr<Chunk> chunk = DecodeChunk(header, std::move(frame), next_.index);
   if (!chunk.ok())
     return shared_.With([&](Session& session) {
@@ -52,6 +53,7 @@ absl::StatusOr<bool> SampleReceiver::Offer(absl::Time now) {
 }
 
 absl::Status SampleReceiver::TakeInvalid(const v1::InvalidSample& sample, absl::Time now) {
+  metrics_.NoteReceived(1, 0);
   const absl::Status reason = absl::InvalidArgumentError(Abridged(sample.reason(), 4 * kKiB));
   return shared_.With([&](Session& session) { return Add(1, reason, session, now); });
 }

@@ -4,6 +4,7 @@
 
 #include "batchwire/v1/session.pb.h"
 #include "core/wire/frame.h"
+#include "server/metrics.h"
 #include "server/shared_session.h"
 
 namespace batchwire {
@@ -12,8 +13,8 @@ namespace batchwire {
 class SampleReceiver {
  public:
   // The producer has joined. It leaves when this is destroyed.
-  SampleReceiver(SharedSession& shared, const Session::Place& place)
-      : shared_(shared), index_(place.index), next_(place.position) {}
+  SampleReceiver(SharedSession& shared, Metrics& metrics, const Session::Place& place)
+      : shared_(shared), metrics_(metrics), index_(place.index), next_(place.position) {}
   SampleReceiver(const SampleReceiver&) = delete;
   SampleReceiver& operator=(const SampleReceiver&) = delete;
   ~SampleReceiver();
@@ -48,6 +49,7 @@ class SampleReceiver {
   absl::Status Add(size_t count, absl::StatusOr<Chunk> chunk, Session& session, absl::Time now);
 
   SharedSession& shared_;
+  Metrics& metrics_;
   const uint32_t index_;
   Position next_;
   std::optional<Chunk> in_hand_;

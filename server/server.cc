@@ -6,6 +6,7 @@
 #include "server/grpc_server.h"
 #include "server/listen.h"
 #include "server/local_server.h"
+#include "server/metrics_endpoint.h"
 #include "server/plugin_loader.h"
 
 namespace batchwire {
@@ -48,14 +49,16 @@ absl::Status Validate(const ServerOptions& options) {
 // One service behind either transport, or both.
 class CombinedServer final : public Server {
  public:
-  explicit CombinedServer(const ServerOptions& options)
-      : service_({options.limits, kCallOverhead, options.strategies}) {}
+  CombinedServer(const ServerOptions& options, std::unique_ptr<Directory> directory)
+      : service_({options.limits, kCallOverhead, options.strategies, options.log_level},
+                 std::move(directory)) {}
 
   ~CombinedServer() override {
     const absl::Time deadline = absl::Now() + kShutdownTime;
     service_.Shutdown();
     grpc_.reset();
     if (local_ != nullptr) local_->Drain(deadline);
+    if (!address_.empty()) service_.log().Write(LogLevel::kInfo, "stopped");
   }
 
   const std::string& address() const override { return address_; }
@@ -63,13 +66,21 @@ class CombinedServer final : public Server {
     return grpc_ != nullptr ? grpc_->health_address() : "";
   }
 
+  std::string metrics_address() const override {
+    return metrics_ != nullptr ? metrics_->address() : "";
+  }
+
   void Drain() override {
+    service_.log().Write(LogLevel::kInfo, "draining");
     service_.Drain();
     if (grpc_ != nullptr) grpc_->Drain();
   }
   bool IsQuiet() override { return service_.IsQuiet(); }
 
   absl::Status Listen(const ServerOptions& options) {
+    if (options.metrics) {
+      BW_ASSIGN_OR_RETURN(metrics_, MetricsEndpoint::Start(*options.metrics, service_));
+    }
     if (options.listen) {
       BW_ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(options, service_));
     }
@@ -77,6 +88,7 @@ class CombinedServer final : public Server {
       BW_ASSIGN_OR_RETURN(local_, LocalServer::Start(*options.socket, service_));
     }
     address_ = grpc_ != nullptr ? grpc_->address() : absl::StrCat(kLocalScheme, *options.socket);
+    service_.log().Write(LogLevel::kInfo, "listening", {{"address", address_}});
     return absl::OkStatus();
   }
 
@@ -84,19 +96,24 @@ class CombinedServer final : public Server {
   Service service_;
   std::unique_ptr<GrpcServer> grpc_;
   std::unique_ptr<LocalServer> local_;
+  std::unique_ptr<MetricsEndpoint> metrics_;
   std::string address_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
+                                                      std::unique_ptr<Directory> directory) {
+  if (directory == nullptr && !(options.group.name + options.group.advertise).empty())
+    return absl::InvalidArgumentError(
+        "--group and --advertise go together, and only with `batchwire serve`");
   ServerOptions complete = options;
   if (!options.listen && !options.socket) complete.listen = ServerOptions::kDefaultListen;
   BW_RETURN_IF_ERROR(Validate(complete));
   complete.strategies.merge(RegisteredStrategies());
   for (const std::string& path : options.plugins)
     BW_RETURN_IF_ERROR(LoadPlugin(path, complete.strategies));
-  auto server = std::make_unique<CombinedServer>(complete);
+  auto server = std::make_unique<CombinedServer>(complete, std::move(directory));
   BW_RETURN_IF_ERROR(server->Listen(complete));
   return server;
 }

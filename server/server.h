@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/collate/custom.h"
+#include "server/directory.h"
 #include "server/server_limits.h"
 
 namespace batchwire {
@@ -25,6 +26,13 @@ struct SecurityOptions {
 };
 
 // flags.cc describes each.
+struct GroupOptions {
+  std::string name;
+  std::string advertise;
+  std::string service_account = "/var/run/secrets/kubernetes.io/serviceaccount";
+};
+
+// flags.cc describes each.
 struct ServerOptions {
   static constexpr const char* kDefaultListen = "127.0.0.1:50051";
 
@@ -32,6 +40,9 @@ struct ServerOptions {
   std::optional<std::string> listen;
   std::optional<std::string> socket;
   std::optional<std::string> health;
+  std::optional<std::string> metrics;
+  LogLevel log_level = LogLevel::kError;
+  GroupOptions group;
   SecurityOptions security;
   bool insecure = false;
   ServerLimits limits;
@@ -45,8 +56,9 @@ struct ServerOptions {
 // local socket, or both. With only a socket it never starts gRPC.
 class Server {
  public:
-  // Returns once it is listening.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
+  // Returns once it is listening. A member of a group needs a directory.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      const ServerOptions& options, std::unique_ptr<Directory> directory = nullptr);
 
   // Shuts down. Clients that can connect again are told to. Others get batches of the samples that
   // were accepted, and then Unavailable. Calls that are left after kShutdownTime are cancelled.
@@ -55,8 +67,9 @@ class Server {
   // What clients connect to, with the port that was chosen if the options said 0. It is
   // local:PATH if there is only a socket.
   virtual const std::string& address() const = 0;
-  // The same for `health`, or empty.
+  // The same for `health` and `metrics`, or empty.
   virtual std::string health_address() const = 0;
+  virtual std::string metrics_address() const = 0;
 
   // Reports that it is not serving, and refuses new sessions. Those that it has go on.
   virtual void Drain() = 0;

@@ -7,7 +7,9 @@
 #include "core/collate/custom.h"
 #include "core/wire/method.h"
 #include "core/wire/stream.h"
+#include "server/directory.h"
 #include "server/identity.h"
+#include "server/metrics.h"
 #include "server/registry.h"
 
 namespace batchwire {
@@ -23,9 +25,11 @@ class Service {
     size_t call_overhead_bytes = 0;
     // What Plugin may name. Unset, those that are registered at the time.
     std::optional<CustomStrategies> strategies;
+    LogLevel log_level = LogLevel::kOff;
   };
 
-  explicit Service(Options options);
+  // With a directory, it is one of several replicas.
+  explicit Service(Options options, std::unique_ptr<Directory> directory = nullptr);
 
   // Serves one call on this thread, and returns when it is over. A streaming call whose caller
   // could not be identified gets that error.
@@ -37,11 +41,19 @@ class Service {
   // Has every call end, as Call::Shutdown says.
   void Shutdown();
 
-#define BW_DECLARE(Name)                                                             \
-  absl::Status Answer(const std::string& identity, const v1::Name##Request& request, \
-                      v1::Name##Response& response);
-  BW_UNARY_METHODS(BW_DECLARE)
-#undef BW_DECLARE
+  // Serves a unary call whose transport has parsed its request.
+  template <typename Request, typename Response>
+  absl::Status Respond(Method method, const absl::StatusOr<std::string>& identity,
+                       const Request& request, Response& response) {
+    const absl::Status status =
+        identity.ok() ? Answer(*identity, request, response) : identity.status();
+    NoteEnd(method, identity.value_or(""), "", status);
+    return status;
+  }
+
+  Metrics::Levels Levels();
+  Metrics& metrics() { return metrics_; }
+  Log& log() { return log_; }
 
   // For calls.
   const Options& options() const { return options_; }
@@ -54,9 +66,24 @@ class Service {
   Registry::Found FindOrRecover(const std::string& identity, const v1::Join& join);
 
  private:
+#define BW_DECLARE(Name)                                                             \
+  absl::Status Answer(const std::string& identity, const v1::Name##Request& request, \
+                      v1::Name##Response& response);
+  BW_UNARY_METHODS(BW_DECLARE)
+#undef BW_DECLARE
+
   template <typename Request, typename Response>
-  void ServeUnary(Stream& stream, const std::string& identity);
+  void ServeUnary(Method method, Stream& stream, const std::string& identity);
   void ServeStreaming(Method method, Stream& stream, const absl::StatusOr<std::string>& identity);
+  void NoteEnd(Method method, const std::string& identity, const std::string& session,
+               const absl::Status& status);
+
+  // The address of another replica, if that has the session, and otherwise "".
+  absl::StatusOr<std::string> FindElsewhere(const std::string& name);
+  // The same, but a name that is free becomes this replica's.
+  absl::StatusOr<std::string> ClaimOrFindElsewhere(const std::string& name);
+  // The error for a session that another replica has says where it is.
+  Registry::Found Find(const std::string& identity, const v1::SessionId& id);
   v1::SessionInfo Describe(NamedSession& named) const;
   CustomStrategies Strategies() const {
     return options_.strategies ? *options_.strategies : RegisteredStrategies();
@@ -64,8 +91,11 @@ class Service {
 
   const Options options_;
   const uint64_t boot_id_;
+  Log log_;
+  Metrics metrics_;
   Budget budget_;
   Registry registry_;
+  const std::unique_ptr<Directory> directory_;
   std::atomic<bool> is_draining_ = false;
 
   Mutex mutex_;

@@ -1,8 +1,6 @@
 // `batchwire sessions`, which shows what a server's named sessions are doing.
 #pragma once
 
-#include <string>
-
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 
@@ -10,8 +8,5 @@ namespace batchwire {
 
 // The first of `arguments` is the command's name. With --watch it returns only on an error.
 absl::Status ShowSessions(absl::Span<char* const> arguments);
-
-// A few lines for each flag.
-std::string DescribeSessionsFlags();
 
 }  // namespace batchwire

@@ -1,9 +1,5 @@
 #include "server/token_file.h"
 
-#include <openssl/sha.h>
-
-#include <iostream>
-
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/wire/security.h"
@@ -14,16 +10,10 @@ namespace {
 
 constexpr size_t kShortestToken = 16;
 
-std::array<unsigned char, 32> DigestOf(absl::string_view token) {
-  std::array<unsigned char, 32> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(), digest.data());
-  return digest;
-}
-
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::Open(std::string path) {
-  std::unique_ptr<TokenFile> file(new TokenFile(std::move(path)));
+absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::Open(std::string path, Log& log) {
+  std::unique_ptr<TokenFile> file(new TokenFile(std::move(path), log));
   const MutexLock lock(file->mutex_);
   BW_RETURN_IF_ERROR(file->Reload());
   return file;
@@ -39,7 +29,7 @@ absl::Status TokenFile::Reload() {
           absl::StrCat(place, " has under ", kShortestToken,
                        " characters; make one with `openssl rand -hex 32`"));
     }
-    Entry entry{DigestOf(token), name.empty() ? kDefaultIdentity : name};
+    Entry entry{Sha256(token), name.empty() ? kDefaultIdentity : name};
     const auto same = std::ranges::find(entries, entry.digest, &Entry::digest);
     if (same != entries.end() && same->name != entry.name)
       return absl::InvalidArgumentError(place +
@@ -54,8 +44,8 @@ absl::StatusOr<std::string> TokenFile::Identify(absl::string_view token) {
   const MutexLock lock(mutex_);
   const absl::Status status = Reload();
   if (std::exchange(last_reload_, status) != status && !status.ok())
-    std::cerr << absl::StrCat("batchwire: keeping the earlier tokens, as ", status.message(), "\n");
-  const auto found = std::ranges::find(entries_, DigestOf(token), &Entry::digest);
+    log_.Write(LogLevel::kError, "keeping_earlier_tokens", {{"error", status.message()}});
+  const auto found = std::ranges::find(entries_, Sha256(token), &Entry::digest);
   if (found != entries_.end()) return found->name;
   return absl::UnauthenticatedError(
       "the server does not know this token; use one from its --token-file");

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/base/mutex.h"
+#include "server/log.h"
 
 namespace batchwire {
 
@@ -14,7 +15,7 @@ namespace batchwire {
 // empty, or starts with #. No error quotes the file. Thread-safe.
 class TokenFile {
  public:
-  static absl::StatusOr<std::unique_ptr<TokenFile>> Open(std::string path);
+  static absl::StatusOr<std::unique_ptr<TokenFile>> Open(std::string path, Log& log);
 
   // The token's name, as the file is now. While that is unusable, the last good one holds.
   absl::StatusOr<std::string> Identify(absl::string_view token);
@@ -22,14 +23,15 @@ class TokenFile {
  private:
   struct Entry {
     // Comparing digests tells nothing about how much of a guess was right.
-    std::array<unsigned char, 32> digest;
+    std::string digest;
     std::string name;
   };
 
-  explicit TokenFile(std::string path) : path_(std::move(path)) {}
+  TokenFile(std::string path, Log& log) : path_(std::move(path)), log_(log) {}
   absl::Status Reload() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string path_;
+  Log& log_;
   Mutex mutex_;
   std::vector<Entry> entries_ ABSL_GUARDED_BY(mutex_);
   absl::Status last_reload_ ABSL_GUARDED_BY(mutex_);

@@ -4,6 +4,7 @@
 #include "client/cpp/ask.h"
 #include "client/cpp/connect.h"
 #include "core/base/status_macros.h"
+#include "core/wire/local_socket.h"
 #include "core/wire/spec_codec.h"
 
 namespace batchwire {
@@ -25,8 +26,28 @@ absl::StatusOr<std::optional<Batch>> BatchStream::Next(const Timeout& timeout) {
 }
 
 Client::Client(std::string address, ClientOptions options)
-    : reconnect_(options.reconnect),
-      connect_(std::bind_front(Connect, std::move(address), std::move(options))) {}
+    : reconnect_(options.reconnect), connect_(std::bind_front(Connect, address, options)) {
+  if (!address.starts_with(std::string(kLocalScheme))) options_ = std::move(options);
+}
+
+template <typename Response>
+absl::StatusOr<Connector> Client::AskOwner(Method method,
+                                           const google::protobuf::MessageLite& request,
+                                           Response& response, const Timeout& timeout) const {
+  // It takes more than two only if the name changes hands meanwhile.
+  constexpr int kMostAsked = 4;
+  Connector connect = connect_;
+  for (int count = 0; count < kMostAsked; ++count) {
+    BW_RETURN_IF_ERROR(Ask(connect, method, request, response, timeout));
+    const bool is_there = response.elsewhere().empty();
+    const std::string& address = is_there ? response.session().address() : response.elsewhere();
+    if (options_ && !address.empty()) connect = std::bind_front(Connect, address, *options_);
+    if (is_there) return connect;
+    if (!options_) break;
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the session belongs to the replica at ", Quoted(response.elsewhere()), "; connect to that"));
+}
 
 absl::StatusOr<Link::Pointer> Client::StartRoundTrip(const Spec& spec,
                                                      const std::string& device) const {
@@ -68,8 +89,9 @@ absl::StatusOr<SessionHandle> Client::Create(v1::CreateSessionRequest request, c
   BW_RETURN_IF_ERROR(Validate(spec));
   *request.mutable_spec() = EncodeSpec(spec);
   v1::CreateSessionResponse response;
-  BW_RETURN_IF_ERROR(Ask(connect_, Method::kCreateSession, request, response, timeout));
-  return SessionHandle(connect_, reconnect_, response.session(), spec, request.resume(),
+  BW_ASSIGN_OR_RETURN(Connector connect,
+                      AskOwner(Method::kCreateSession, request, response, timeout));
+  return SessionHandle(std::move(connect), reconnect_, response.session(), spec, request.resume(),
                        {request.has_resume(), response.warning()});
 }
 
@@ -80,23 +102,23 @@ absl::StatusOr<SessionHandle> Client::JoinSession(const std::string& name, const
   request.mutable_session()->set_generation(generation);
   request.set_wants_resume(true);
   v1::GetSessionResponse response;
-  absl::Status status;
+  absl::StatusOr<Connector> connect;
   absl::Duration pause = absl::Milliseconds(5);
   absl::Time next_try = absl::InfinitePast();
   BW_RETURN_IF_ERROR(
       timeout.Await("nobody created the session " + Quoted(name), [&](absl::Time deadline) {
         absl::SleepFor(std::min(deadline, next_try) - absl::Now());
         if (absl::Now() < next_try) return false;
-        status = Ask(connect_, Method::kGetSession, request, response,
-                     {std::max(timeout.duration, absl::Seconds(1)), timeout.is_interrupted});
+        connect = AskOwner(Method::kGetSession, request, response,
+                           {std::max(timeout.duration, absl::Seconds(1)), timeout.is_interrupted});
         pause = std::min(pause * 2, absl::Milliseconds(500));
         next_try = absl::Now() + pause;
-        return !absl::IsNotFound(status) || generation != 0;
+        return !absl::IsNotFound(connect.status()) || generation != 0;
       }));
-  BW_RETURN_IF_ERROR(status);
+  BW_RETURN_IF_ERROR(connect.status());
   BW_ASSIGN_OR_RETURN(Spec spec, DecodeSpec(response.session().spec()));
-  return SessionHandle(connect_, reconnect_, response.session(), std::move(spec), response.resume(),
-                       {});
+  return SessionHandle(*std::move(connect), reconnect_, response.session(), std::move(spec),
+                       response.resume(), {});
 }
 
 absl::StatusOr<v1::ListSessionsResponse> Client::Sessions(const Timeout& timeout) const {

@@ -77,8 +77,15 @@ class Client {
   absl::StatusOr<SessionHandle> Create(v1::CreateSessionRequest request, const Spec& spec,
                                        const Timeout& timeout) const;
 
+  // Asks whichever replica has the session, and returns what reaches that one from then on.
+  template <typename Response>
+  absl::StatusOr<Connector> AskOwner(Method method, const google::protobuf::MessageLite& request,
+                                     Response& response, const Timeout& timeout) const;
+
   std::optional<absl::Duration> reconnect_;
   Connector connect_;
+  // Unset if its calls can't go to another address.
+  std::optional<ClientOptions> options_;
 };
 
 }  // namespace batchwire

@@ -86,7 +86,9 @@ absl::StatusOr<v1::SessionStatus> SessionHandle::Status(const Timeout& timeout) 
   v1::GetSessionResponse response;
   BW_RETURN_IF_ERROR(Ask(connect_, Method::kGetSession, RequestFor<v1::GetSessionRequest>(id_),
                          response, timeout));
-  return response.session().status();
+  if (response.elsewhere().empty()) return response.session().status();
+  return absl::NotFoundError(
+      "the session has gone, and another replica has its name; join it anew");
 }
 
 absl::Status SessionHandle::Finish(const Timeout& timeout) const {

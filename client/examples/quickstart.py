@@ -54,7 +54,7 @@ def stream(address: str) -> None:
 
 def main() -> None:
     program = shutil.which("batchwire", path=sysconfig.get_path("scripts")) or "batchwire"
-    command = [program, "serve", "--listen", "127.0.0.1:0"]
+    command = [program, "serve", "--listen", "127.0.0.1:0", "--log-level", "warning"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             announcement = server.stdout.readline() if server.stdout else ""

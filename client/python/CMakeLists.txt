@@ -27,4 +27,6 @@ target_link_libraries(_native PRIVATE batchwire::client batchwire::loader batchw
                       Python::NumPy absl::node_hash_map)
 # Generated messages must not clash with those of other modules.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
-install(TARGETS _native DESTINATION batchwire)
+if(SKBUILD)
+  install(TARGETS _native DESTINATION batchwire)
+endif()

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <openssl/err.h>
+#include <openssl/sha.h>
 #include <openssl/ssl.h>
 
 #include <fstream>
@@ -71,6 +72,13 @@ absl::Status CheckTlsFiles(const std::string& cert, const std::string& key, cons
   return check(ca, "an authority's certificate", [&](const char* path) {
     return SSL_CTX_load_verify_locations(context.get(), path, nullptr) == 1;
   });
+}
+
+std::string Sha256(absl::string_view text) {
+  std::string digest(SHA256_DIGEST_LENGTH, 0);
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return digest;
 }
 
 bool IsToken(absl::string_view text) {

@@ -30,4 +30,7 @@ struct TokenLine {
 // At least one. A line is "TOKEN" or "NAME TOKEN", unless it is empty or starts with #.
 absl::StatusOr<std::vector<TokenLine>> ReadTokenLines(const std::string& path);
 
+// 32 bytes.
+std::string Sha256(absl::string_view text);
+
 }  // namespace batchwire

@@ -49,6 +49,10 @@ class Budget {
   explicit Budget(size_t capacity) : capacity_(capacity) {}
 
   size_t capacity() const { return capacity_; }
+  size_t used_bytes() {
+    const MutexLock lock(mutex_);
+    return used_bytes_;
+  }
   // The most that one may hold while the others hold `bytes`.
   size_t ShareBeside(size_t bytes) const {
     return bytes < capacity_ ? (capacity_ - bytes) / 9 * 8 : 0;

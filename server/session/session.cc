@@ -17,7 +17,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(Spec spec, Budget& budg
                                                          absl::Time now, const Past& past) {
   BW_RETURN_IF_ERROR(Validate(spec));
   BW_ASSIGN_OR_RETURN(const Collator collator, Collator::Create(spec.strategy));
-  std::unique_ptr<Session> session(new Session(std::move(spec), collator, budget, options, now));
+  std::unique_ptr<Session> session(
+      new Session(std::move(spec), collator, budget, std::move(options), now));
   BW_RETURN_IF_ERROR(session->Start(past, now));
   return session;
 }
@@ -25,9 +26,9 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(Spec spec, Budget& budg
 Session::Session(Spec spec, const Collator& collator, Budget& budget, Options options,
                  absl::Time now)
     : spec_(std::move(spec)),
-      options_(options),
-      allowance_(budget, spec_.max_buffer_bytes, options.read_ahead_bytes, options.grace),
-      pipeline_(spec_, collator, allowance_, options.size_limits, options.is_named,
+      options_(std::move(options)),
+      allowance_(budget, spec_.max_buffer_bytes, options_.read_ahead_bytes, options_.grace),
+      pipeline_(spec_, collator, allowance_, options_.size_limits, options_.is_named,
                 std::bind_front(&Session::NoteSkipped, this)),
       activity_(now),
       producer_roster_(std::nullopt),
@@ -151,9 +152,17 @@ bool Session::WaitsForProducers() const {
           }));
 }
 
+SessionStatus::State Session::state() const {
+  using enum SessionStatus::State;
+  if (!input_error().ok()) return kFailed;
+  return IsAllDelivered() ? kFinished : pipeline_.intake().end() ? kDraining : kRunning;
+}
+
 SessionStatus Session::Status(absl::Time now) {
   Tick(now);
-  SessionStatus status{.position = pipeline_.position(),
+  SessionStatus status{.state = state(),
+                       .error = std::string(input_error().message()),
+                       .position = pipeline_.position(),
                        .producers = producer_roster_.Count(Seat::kPresent),
                        .consumers = consumer_roster_.Count(Seat::kPresent),
                        .received = pipeline_.intake().num_received(),
@@ -163,12 +172,6 @@ SessionStatus Session::Status(absl::Time now) {
                        .buffered_bytes = held_bytes(),
                        .max_buffer_bytes = allowance_.limit(),
                        .padding = pipeline_.padding()};
-  if (pipeline_.intake().end()) status.state = SessionStatus::State::kDraining;
-  if (IsAllDelivered()) status.state = SessionStatus::State::kFinished;
-  if (!input_error().ok()) {
-    status.state = SessionStatus::State::kFailed;
-    status.error = std::string(input_error().message());
-  }
   if (WaitsForProducers()) {
     status.awaited_producers = pipeline_.Awaited();
     status.waiting_for = status.awaited_producers.empty()

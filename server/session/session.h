@@ -49,6 +49,8 @@ class Session {
     // It fails if no sample comes in or goes out for this long.
     absl::Duration max_idle = absl::InfiniteDuration();
     SizeLimits size_limits = {};
+    // Is told how many samples are skipped. It must not use the session.
+    std::function<void(size_t)> count_skipped = [](size_t) {};
   };
 
   // What a session goes on from.
@@ -83,6 +85,7 @@ class Session {
   // The size of chunks that lets each producer have several in the buffer.
   size_t chunk_bytes() const;
   Summary summary() const;
+  SessionStatus::State state() const;
   SessionStatus Status(absl::Time now);
   size_t held_bytes() const { return pipeline_.held_bytes() + reserved_bytes_; }
   // Whether it has ended for every consumer, and no call uses it.

@@ -287,6 +287,7 @@ void Session::NoteRetirements() {
 }
 
 void Session::NoteSkipped(uint32_t producer, InvalidSample sample) {
+  options_.count_skipped(sample.count);
   const auto found = producers_.find(producer);
   if (found == producers_.end()) return;
   found->second.num_skipped += sample.count;

@@ -26,11 +26,35 @@ void CountPadding(const Plan::Target& target, StepOrder::Result& result) {
                                       static_cast<double>(NumElements(shape.first(rank + 1)));
 }
 
+void RaiseFill(std::optional<double>& fill, double amount, double limit) {
+  fill = std::max(fill.value_or(0), amount / limit);
+}
+
+std::optional<double> FillOf(ItemSpan items, const Limits& limits) {
+  if (items.empty()) return 0;
+  const Spec& spec = limits.spec();
+  std::optional<double> fill;
+  if (spec.max_tokens) RaiseFill(fill, limits.Cost(items), *spec.max_tokens);
+  if (spec.batch_size && limits.pack() == nullptr) RaiseFill(fill, items.size(), *spec.batch_size);
+  if (spec.batch_size && limits.pack() != nullptr && *limits.pack()->length > 0)
+    RaiseFill(fill, limits.Cost(items),
+              static_cast<double>(*spec.batch_size) * *limits.pack()->length);
+  return fill;
+}
+
+absl::Time OldestArrival(ItemSpan items) {
+  absl::Time oldest = absl::InfiniteFuture();
+  ForEachStretch(items, [&](const HeldChunk& held, size_t, size_t) {
+    oldest = std::min(oldest, held.arrival);
+  });
+  return oldest;
+}
+
 }  // namespace
 
 StepOrder::StepOrder(const Draft& draft, Position position, const Limits& limits, Collator collator,
                      size_t max_scratch_bytes)
-    : collator_(std::move(collator)), position_(position) {
+    : collator_(std::move(collator)), position_(position), max_bytes_(limits.spec().max_bytes) {
   const Spec& spec = limits.spec();
   const bool fills = draft.filler || spec.pad_batch;
   for (const Items& own : draft.batches) {
@@ -41,7 +65,11 @@ StepOrder::StepOrder(const Draft& draft, Position position, const Limits& limits
     options.max_scratch_bytes = max_scratch_bytes;
     options.fills_rows = fills && limits.pack() != nullptr && (spec.batch_size || spec.pad_batch);
     if (options.fills_rows) options.packed_rows = limits.RowsToFill(items);
-    parts_.push_back({SlicesOf(items), IdsOf(items), own.size(), options});
+    parts_.push_back({SlicesOf(items),
+                      IdsOf(items),
+                      own.size(),
+                      options,
+                      {FillOf(own, limits), OldestArrival(items)}});
   }
 }
 
@@ -61,7 +89,8 @@ absl::StatusOr<PlannedBatch> StepOrder::PlanFirst(size_t count, const Part& part
                        .epoch = position_.epoch,
                        .step = position_.index},
                       std::move(plan),
-                      std::move(slices)};
+                      std::move(slices),
+                      part.facts};
 }
 
 StepOrder::Result StepOrder::Run() && {
@@ -71,6 +100,7 @@ StepOrder::Result StepOrder::Run() && {
     absl::StatusOr<PlannedBatch> planned = PlanFirst(part.ids.size(), part);
     if (planned.ok()) {
       for (const Plan::Target& target : planned->plan.targets()) CountPadding(target, result);
+      if (max_bytes_) RaiseFill(planned->facts.fill, planned->plan.size_bytes(), *max_bytes_);
       result.ids.AppendRows(part.ids, 0, part.num_own);
       result.batches.push_back(*std::move(planned));
       continue;

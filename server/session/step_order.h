@@ -40,12 +40,14 @@ class StepOrder {
     SampleIds ids;
     size_t num_own = 0;
     Plan::Options options;
+    PlannedBatch::Facts facts;
   };
 
   absl::StatusOr<PlannedBatch> PlanFirst(size_t count, const Part& part) const;
 
   Collator collator_;
   Position position_;
+  std::optional<size_t> max_bytes_;
   std::vector<Part> parts_;
 };
 

@@ -32,10 +32,10 @@ def test_examples_print_what_the_page_says(page, server, stock, tmp_path, monkey
 def test_manual_gives_every_flag_with_its_default():
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     usage = subprocess.check_output([PROGRAM, "--help"], text=True)
-    flags = re.findall(r"^  (--\S+) (\d\S*)?", usage, re.M)
+    flags = re.findall(r"^  (--[\w-]+) ?(\d\S*)?", usage, re.M)
     assert len(flags) > 20
     for flag, default in flags:
-        assert f"`{flag}`" in manual
+        assert re.search(f"`{flag}[` ]", manual)
         assert not default or flag == "--address" or f"| `{flag}` | `{default}` |" in manual
 
 

@@ -163,7 +163,7 @@ def test_tokens_are_reloaded_and_never_logged(tmp_path, capfd):
             "UNAUTHENTICATED",
         ]
     logged = capfd.readouterr().err + repr(bw.Client(server.address, RED))
-    assert "keeping the earlier tokens" in logged
+    assert "keeping_earlier_tokens" in logged
     assert not any(token in logged for token in (RED, BLUE, OTHER))
 
 

@@ -53,6 +53,7 @@ class Server:
         )
         self.address = server.address
         self.health_address = server.health_address or None
+        self.metrics_address = server.metrics_address or None
         self._close = weakref.finalize(self, server.close)
 
     def close(self) -> None:

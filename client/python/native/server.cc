@@ -58,11 +58,13 @@ class HostedServer {
     server_ = Unwrap(Server::Start(options));
     address_ = server_->address();
     health_address_ = server_->health_address();
+    metrics_address_ = server_->metrics_address();
   }
   ~HostedServer() { Close(); }
 
   const std::string& address() const { return address_; }
   const std::string& health_address() const { return health_address_; }
+  const std::string& metrics_address() const { return metrics_address_; }
 
   void Close() {
     std::unique_ptr<Server> server = std::move(server_);
@@ -78,6 +80,7 @@ class HostedServer {
   std::unique_ptr<Server> server_;
   std::string address_;
   std::string health_address_;
+  std::string metrics_address_;
 };
 
 }  // namespace
@@ -87,6 +90,7 @@ void BindServer(nb::module_& module) {
       .def(nb::init<const std::map<std::string, std::string>&, nb::dict>())
       .def_prop_ro("address", &HostedServer::address)
       .def_prop_ro("health_address", &HostedServer::health_address)
+      .def_prop_ro("metrics_address", &HostedServer::metrics_address)
       .def("close", &HostedServer::Close);
 }
 
