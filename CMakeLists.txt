@@ -28,18 +28,28 @@ find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 # Debian's Protobuf has no package file, and CMake's own module doesn't suit current releases.
 find_package(Protobuf CONFIG QUIET)
+set(protobuf_mode CONFIG)
 if(NOT Protobuf_FOUND)
+  set(protobuf_mode MODULE)
   find_package(Protobuf MODULE REQUIRED)
 endif()
 find_package(gRPC CONFIG REQUIRED)
+
+include(GNUInstallDirs)
+set(header_directory ${CMAKE_INSTALL_INCLUDEDIR}/batchwire)
 
 # One layer of the design: batchwire_library(NAME SOURCES ... DEPENDS ...) makes batchwire::NAME.
 function(batchwire_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPENDS")
   add_library(batchwire_${name} STATIC ${arg_SOURCES})
   add_library(batchwire::${name} ALIAS batchwire_${name})
-  target_include_directories(batchwire_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(batchwire_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_compile_features(batchwire_${name} PUBLIC cxx_std_23)
   target_link_libraries(batchwire_${name} PUBLIC ${arg_DEPENDS})
+  if(NOT SKBUILD)
+    set_target_properties(batchwire_${name} PROPERTIES EXPORT_NAME ${name})
+    install(TARGETS batchwire_${name} EXPORT batchwire-targets INCLUDES DESTINATION ${header_directory})
+  endif()
 endfunction()
 
 # Debian's Abseil includes <ciso646>, which answers with a #warning.
@@ -53,6 +63,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-fiel
 add_subdirectory(core)
 add_subdirectory(server)
 add_subdirectory(client)
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(BATCHWIRE_TESTS)
   enable_testing()

@@ -17,5 +17,5 @@ add_custom_command(
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
 batchwire_library(messages SOURCES ${messages} DEPENDS protobuf::libprotobuf)
-target_include_directories(batchwire_messages SYSTEM PUBLIC ${out})
+target_include_directories(batchwire_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
 batchwire_library(stubs SOURCES ${stubs} DEPENDS batchwire::messages gRPC::grpc++)

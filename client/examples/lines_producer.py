@@ -10,8 +10,7 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
-
-import batchwire as bw
+from connecting import connect
 
 NUM_PRODUCERS = 2
 NUM_EPOCHS = 2
@@ -27,7 +26,7 @@ def read_lines() -> list[bytes]:
 def produce(address: str, index: int) -> None:
     share = read_lines()[index::NUM_PRODUCERS]
     # With no spec, this waits for the trainer to create the session.
-    with bw.Client(address).session("lines").producer(index) as producer:
+    with connect(address).session("lines").producer(index) as producer:
         for epoch in range(NUM_EPOCHS):
             random.Random(epoch).shuffle(share)
             for line in share:

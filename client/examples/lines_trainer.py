@@ -12,6 +12,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+from connecting import connect
 from torch import nn
 
 import batchwire as bw
@@ -48,7 +49,7 @@ def train(address: str, rank: int, world_size: int) -> None:
         producers=NUM_PRODUCERS,
         world_size=world_size,
     )
-    with bw.Client(address).session("lines", spec).consumer(rank, framework="torch") as consumer:
+    with connect(address).session("lines", spec).consumer(rank, framework="torch") as consumer:
         for epoch in range(NUM_EPOCHS):
             losses = []
             # Every rank gets as many steps, so none is left waiting in a collective.
