@@ -24,3 +24,16 @@ install_cuda() {
   export CUDAHOSTCXX=$PWD/build/cuda/bin/x86_64-conda-linux-gnu-g++
   nvcc=$PWD/build/cuda/bin/nvcc
 }
+
+# Installs a current gRPC with a toolchain for it, and sets `current` to their directory.
+install_current_grpc() {
+  conda_packages build/current-grpc ccache cmake gmock gtest gxx libcurl libgrpc ninja nlohmann_json \
+    patchelf prometheus-cpp
+  current=$PWD/build/current-grpc
+}
+
+# configure_with_current_grpc DIR [CMAKE_OPTION...]
+configure_with_current_grpc() {
+  cmake --preset release -B "$@" --log-level=WARNING -DCMAKE_PREFIX_PATH="$current" \
+    -DCMAKE_C_COMPILER="$current/bin/gcc" -DCMAKE_CXX_COMPILER="$current/bin/g++" >/dev/null
+}

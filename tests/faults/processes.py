@@ -13,11 +13,11 @@ PROGRAM = os.environ.get("TESTED_PROGRAM", Path(sys.executable).with_name("batch
 PATIENCE = 60
 
 
-def wait_until(condition, describe=lambda: ""):
+def wait_until(condition, describe=lambda: "", pause=0.002):
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, f"it hangs: {describe()}"
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 class Process(subprocess.Popen):

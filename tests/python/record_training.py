@@ -33,5 +33,6 @@ if __name__ == "__main__":
     _, out, *sys.argv = sys.argv
     bw.Consumer.__next__ = record_batch
     register_optimizer_step_pre_hook(record_step)
+    sys.path.append(str(Path(sys.argv[0]).parent))
     runpy.run_path(sys.argv[0], run_name="__main__")
     Path(out, os.environ.get("RANK", "0")).write_bytes(pickle.dumps((trained, updates)))
