@@ -1,0 +1,9 @@
+version: v2
+clean: true
+inputs:
+  - directory: ../../../proto
+    paths: [../../../proto/batchwire]
+plugins:
+  - local: protoc-gen-es
+    out: gen
+    opt: [target=js+dts, import_extension=js]
