@@ -41,7 +41,8 @@ def test_manual_gives_every_flag_with_its_default():
 
 @pytest.mark.slow
 def test_grpcurl_example_completes_a_round_trip(server):
-    command = re.search(r"```sh\n(.*?)```", (ROOT / "docs/other-languages.md").read_text(), re.S)[1]
+    page = (ROOT / "docs/other-languages.md").read_text()
+    command = re.search(r"```sh\n(grpcurl .*?)```", page, re.S)[1]
     output = subprocess.check_output(
         command.replace("127.0.0.1:50051", server.address), shell=True, text=True
     )
