@@ -59,7 +59,7 @@ class LeaseDirectory final : public Directory {
       if (!lease.holder.empty() && lease.holder != address_) return lease.holder;
       // One that is ours already is written too, so that a deletion on its way fails.
       lease.holder = address_;
-      const absl::Status status = api_.Write(lease);
+      absl::Status status = api_.Write(lease);
       if (status.ok()) return address_;
       if (absl::IsUnavailable(status)) return status;
       // Another of our own calls may have claimed it, which is as good.
