@@ -25,10 +25,11 @@ install_cuda() {
   nvcc=$PWD/build/cuda/bin/nvcc
 }
 
-# Installs a current gRPC with a toolchain for it, and sets `current` to their directory.
+# Installs a current gRPC with a toolchain for it, and sets `current` to their directory. What it
+# builds runs on glibc 2.28, and on any x86-64.
 install_current_grpc() {
   conda_packages build/current-grpc ccache cmake gmock gtest gxx libcurl libgrpc ninja nlohmann_json \
-    patchelf prometheus-cpp
+    patchelf prometheus-cpp sysroot_linux-64=2.28
   current=$PWD/build/current-grpc
 }
 

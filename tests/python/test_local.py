@@ -383,8 +383,8 @@ def test_wrong_scheme_for_a_socket_is_an_error(path):
 
 def test_shutdown_delivers_what_was_accepted_and_cancels_the_stalled(path):
     source = queue.Queue()
-    with serving_on(path) as server:
-        client = bw.Client(server.address)
+    with serving_on(path, "--drain=0.2") as server:
+        client = bw.Client(server.address, reconnect=0)
         stalled = client.batches(counting(length=MIB), SPEC)
         next(stalled)
         # The batch closes only when the second sample, which doesn't fit in it, has been accepted.

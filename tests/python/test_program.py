@@ -27,12 +27,13 @@ def works(address):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_shutdown_delivers_what_was_accepted_and_exits_cleanly(stop):
     source = queue.Queue()
-    with serving() as server, grpc.insecure_channel(server.address) as channel:
+    with serving("--drain=0.2") as server, grpc.insecure_channel(server.address) as channel:
         health = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
         assert next(health).status == health_pb2.HealthCheckResponse.SERVING
         # The batch closes only when the second sample, which doesn't fit in it, has been accepted.
         samples = itertools.chain([1, 2], iter(source.get, None))
-        batches = bw.Client(server.address).batches(samples, bw.Spec(bw.Stack(), max_bytes=12))
+        client = bw.Client(server.address, reconnect=0)
+        batches = client.batches(samples, bw.Spec(bw.Stack(), max_bytes=12))
         assert next(batches).data.tolist() == [1]
         server.send_signal(stop)
         assert next(batches).data.tolist() == [2]
@@ -44,7 +45,7 @@ def test_shutdown_delivers_what_was_accepted_and_exits_cleanly(stop):
 
 
 def test_stalled_client_cannot_hold_up_shutdown():
-    with serving() as server:
+    with serving("--drain=0.2") as server:
         batches = bw.Client(server.address).batches(itertools.repeat(bytes(30_000_000)), SPEC)
         next(batches)
         server.terminate()
