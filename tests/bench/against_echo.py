@@ -18,6 +18,7 @@ from workloads import WORKLOADS
 import batchwire as bw
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
+sys.path.append(str(Path(__file__).parents[1] / "faults"))
 from support import import_stock_client
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import statistics
 import subprocess
 import time
@@ -64,7 +65,11 @@ def print_row(*cells):
 def running(*command):
     """A process that is killed on leaving, with the last word of its first line of output."""
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"BATCHWIRE_LOG_LEVEL": "error"},
     ) as process:
         try:
             yield process, process.stdout.readline().split()[-1]

@@ -33,7 +33,7 @@ class Process(subprocess.Popen):
 
 class Server(Process):
     def __init__(self, *flags, prefix=()):
-        super().__init__(*prefix, PROGRAM, "serve", *flags)
+        super().__init__(*prefix, PROGRAM, "serve", "--log-level=error", *flags)
         with self.stdout:
             self.address = self.stdout.readline().removeprefix("listening on ").strip()
         assert self.address

@@ -44,7 +44,7 @@ def ask(tmp_path_factory):
     (directory / "config").write_text(json.dumps(config))
     command = f"""prometheus --config.file={directory}/config --web.listen-address={address}
         --storage.tsdb.path={directory}/data"""
-    server = Server("--listen=127.0.0.1:0", f"--metrics={metrics}", "--log-level=error")
+    server = Server("--listen=127.0.0.1:0", f"--metrics={metrics}")
     client, stopped = bw.Client(server.address), threading.Event()
     worker = threading.Thread(target=work)
     with start_logged(command.split(), directory / "log") as prometheus:

@@ -24,7 +24,7 @@ NUM_RACERS = 50
 def start_pods(namespace):
     def start(count, **flags):
         if not pods:
-            namespace.helm("install", flags={"log-level": "error"} | flags)
+            namespace.helm("install", flags=flags)
         pods.extend(Pod(namespace) for _ in range(count))
         return pods[-count:]
 

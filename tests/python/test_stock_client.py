@@ -99,12 +99,12 @@ BAD_STREAMS = {
     "huge promise": (
         lambda s: [s.spec(), s.Request(fragments={"sizes": [9, 2**40]})],
         "RESOURCE_EXHAUSTED",
-        "--max-memory",
+        "--max-sample",
     ),
     "huge padding": (
         lambda s: [s.spec(strategy={"pad": {"size": {"first": 2**40}}}), s.sample(ONE)],
         "RESOURCE_EXHAUSTED",
-        "--max-memory",
+        "--max-batch",
     ),
 }
 
