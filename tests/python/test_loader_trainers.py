@@ -15,6 +15,8 @@ PRELUDE = """
 import inspect, json, os
 import torch, batchwire as bw
 
+torch.multiprocessing.set_start_method("fork")
+
 class Tokens(torch.utils.data.Dataset):
     def __len__(self):
         return 48

@@ -199,7 +199,13 @@ def namespaces():
         def create(*command):
             process = stack.enter_context(subprocess.Popen([*command, *holder], **pipes))
             assert process.stdout.readline()
-            return process.pid, ["nsenter", "-Un", "--preserve-credentials", f"-t{process.pid}"]
+            return process.pid, [
+                "nsenter",
+                "-U",
+                "-n",
+                "--preserve-credentials",
+                f"-t{process.pid}",
+            ]
 
         def configure(prefix, commands):
             subprocess.run([*prefix, "ip", "-batch", "-"], input=commands, text=True, check=True)
