@@ -23,6 +23,8 @@ constexpr size_t kMostSegmentsPerMessage = 16;
 constexpr size_t kPatience = 16;
 // One that is free stays for this many more, as it may be needed only when the peer is slow.
 constexpr int64_t kLongestRest = 1024;
+// MADV_POPULATE_WRITE, which the headers that the wheel is built with lack.
+constexpr int kPopulateWrite = 23;
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(5);
 
 size_t Aligned(size_t size) {
@@ -85,7 +87,7 @@ absl::StatusOr<std::shared_ptr<Channel::Reservation>> Channel::Reserve(size_t si
       BW_RETURN_IF_ERROR(end_);
     }
     // One call is cheaper than a fault for each page.
-    madvise(entry->segment.View(0, size).data(), size, MADV_POPULATE_WRITE);
+    madvise(entry->segment.View(0, size).data(), size, kPopulateWrite);
   }
   return reserved_.emplace_back(std::make_shared<Reservation>(*entry, size));
 }

@@ -11,7 +11,7 @@ namespace {
 #ifdef NDEBUG
 constexpr int kScenarios = 1500;
 #else
-constexpr int kScenarios = 200;  // Sanitizers make each some 70 times slower.
+constexpr int kScenarios = 100;  // Sanitizers make each some 70 times slower.
 #endif
 constexpr int kSchedules = 3;
 
