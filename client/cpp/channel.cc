@@ -23,7 +23,7 @@ constexpr size_t kMostSegmentsPerMessage = 16;
 constexpr size_t kPatience = 16;
 // One that is free stays for this many more, as it may be needed only when the peer is slow.
 constexpr int64_t kLongestRest = 1024;
-// MADV_POPULATE_WRITE, which the headers that the wheel is built with lack.
+// MADV_POPULATE_WRITE, which the headers of glibc 2.28 lack.
 constexpr int kPopulateWrite = 23;
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(5);
 
