@@ -1,7 +1,6 @@
 #include "server/batch_sender.h"
 
 #include "core/wire/session_codec.h"
-#include "server/delivery.h"
 
 namespace batchwire {
 
@@ -76,7 +75,7 @@ std::optional<Frame> BatchSender::Next() {
       if (!options_.sends_epoch_ends) continue;
       v1::ConsumeResponse response;
       Encode(*epoch_end->record->epoch_end, *response.mutable_epoch_end());
-      return WithRecord({response.SerializeAsString()}, *epoch_end->record, retired);
+      return WithRecord({response.SerializeAsString()}, 0, *epoch_end->record, retired);
     } else {
       is_starved_ = HasWindow();
       break;
@@ -85,14 +84,16 @@ std::optional<Frame> BatchSender::Next() {
   return std::nullopt;
 }
 
-Frame BatchSender::WithRecord(Frame frame, const StepRecord& record, Position retired) {
+Frame BatchSender::WithRecord(Frame frame, size_t output_bytes, const StepRecord& record,
+                              Position retired) {
   if (!options_.sends_records) return frame;
   v1::ConsumeResponse response;
   Encode(record, *response.mutable_record());
   if (options_.is_resumable) Encode(retired, *response.mutable_retired());
   response.AppendToString(&frame.header);
+  const size_t bytes = frame.header.size() + frame.metadata.buffer.size() + output_bytes;
   if (options_.is_resumable)
-    bytes_in_flight_ += in_flight_.emplace_back(record.position, frame.size_bytes()).second;
+    bytes_in_flight_ += in_flight_.emplace_back(record.position, bytes).second;
   return frame;
 }
 
@@ -103,8 +104,7 @@ void BatchSender::PlanStep(StepOrder order) {
   metrics_.NotePadding(result.padded_bytes, result.padding_bytes);
   for (PlannedBatch& planned : result.batches) {
     planned.facts.planning_time = time / result.batches.size();
-    result.output_bytes +=
-        Delivery(planned, shared_.spec().device, options_.shares_memory).new_bytes();
+    result.output_bytes += BytesToWrite(planned, shared_.spec().device, options_.delivery);
   }
   shared_.With([&](Session& session) { session.Complete(std::move(result), absl::Now()); });
 }
@@ -115,12 +115,13 @@ std::optional<Frame> BatchSender::Deliver(PlannedBatch planned, Position retired
   const absl::Time start = absl::Now();
   const PlannedBatch::Facts facts = planned.facts;
   const size_t num_samples = planned.batch.num_samples - planned.batch.num_repeats;
-  const Delivery delivery(planned, shared_.spec().device, options_.shares_memory);
-  absl::StatusOr<Frame> frame = delivery.Run(std::move(planned));
+  const size_t output_bytes = planned.plan.size_bytes();
+  absl::StatusOr<Frame> frame =
+      WriteBatch(std::move(planned), shared_.spec().device, options_.delivery);
   if (frame.ok()) {
     metrics_.NoteSent({num_samples, frame->size_bytes(), facts.fill, start - facts.oldest_arrival,
                        facts.planning_time + (absl::Now() - start)});
-    return WithRecord(*std::move(frame), *record, retired);
+    return WithRecord(*std::move(frame), output_bytes, *record, retired);
   }
   shared_.With([&](Session& session) { session.Fail(frame.status(), absl::Now()); });
   return std::nullopt;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/wire/frame.h"
+#include "server/delivery.h"
 #include "server/metrics.h"
 #include "server/shared_session.h"
 
@@ -17,8 +18,7 @@ class BatchSender {
     bool is_resumable = false;
     bool sends_epoch_ends = true;
     bool sends_records = false;
-    // As in Stream.
-    bool shares_memory = false;
+    Delivery delivery = Delivery::kWhole;
   };
 
   // The consumer has joined, and has acknowledged what is before `acknowledged`. It leaves when
@@ -45,7 +45,8 @@ class BatchSender {
  private:
   void PlanStep(StepOrder order);
   std::optional<Frame> Deliver(PlannedBatch planned, Position retired);
-  Frame WithRecord(Frame frame, const StepRecord& record, Position retired);
+  // `output_bytes` is what the consumer has to hold.
+  Frame WithRecord(Frame frame, size_t output_bytes, const StepRecord& record, Position retired);
   bool HasWindow() const;
 
   SharedSession& shared_;

@@ -36,6 +36,11 @@ absl::Status OutOfPlace(bool is_opening, absl::string_view opening, absl::string
                           "a message has no ", usual, "; set one of the kinds in its proto"));
 }
 
+Delivery DeliveryFor(const Stream& stream, bool follows_recipes) {
+  if (stream.SharesMemory()) return Delivery::kShared;
+  return follows_recipes ? Delivery::kWithRecipes : Delivery::kWhole;
+}
+
 }  // namespace
 
 Call::Call(Service& service, Method method, Stream& stream, std::string identity)
@@ -56,7 +61,7 @@ void Call::Wake() {
 }
 
 absl::Status Call::Run() {
-  if (!input_end_ && !account_.RequestForGood(service_.options().call_overhead_bytes)) {
+  if (!input_end_ && !account_.RequestForGood(stream_.OverheadBytes())) {
     EndInput(
         absl::ResourceExhaustedError(
             "the server has no memory for another call; retry later, or raise its --max-memory"),
@@ -173,7 +178,7 @@ absl::Status Call::CheckSize(size_t bytes) {
   }
   // Only an opening that says where to go on from can be large.
   if (shared_ == nullptr && bytes <= limits.max_message_bytes &&
-      account_.RequestForGood(service_.options().call_overhead_bytes + kOpeningGrowth * bytes))
+      account_.RequestForGood(stream_.OverheadBytes() + kOpeningGrowth * bytes))
     return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("a message that has no samples, of ", bytes,
@@ -305,10 +310,11 @@ absl::Status Call::OpenRoundTrip(const v1::CollateRequest& request, absl::Time n
                       session->JoinProducer(applicant, now, Recollection{.sent = sent_before_}));
   shared_ = std::make_shared<SharedSession>(std::move(session));
   receiver_.emplace(*shared_, service_.metrics(), producer);
-  sender_.emplace(*shared_, service_.metrics(), consumer, consumer.position,
-                  BatchSender::Options{.sends_epoch_ends = false,
-                                       .sends_records = is_lasting_,
-                                       .shares_memory = stream_.SharesMemory()});
+  sender_.emplace(
+      *shared_, service_.metrics(), consumer, consumer.position,
+      BatchSender::Options{.sends_epoch_ends = false,
+                           .sends_records = is_lasting_,
+                           .delivery = DeliveryFor(stream_, request.follows_recipes())});
   may_deadlock_ = !request.concurrent_reads();
   if (!is_lasting_) return absl::OkStatus();
   v1::CollateResponse response;
@@ -321,6 +327,7 @@ absl::Status Call::OpenRoundTrip(const v1::CollateRequest& request, absl::Time n
 absl::Status Call::BeginJoining(const v1::Join& join) {
   session_name_ = join.session().name();
   is_resumable_ = join.resumable();
+  follows_recipes_ = join.follows_recipes();
   is_lasting_ = join.resumable() && join.has_origin();
   const auto evict = [this] {
     if (!eviction_.exchange(true)) stream_.Wake();
@@ -339,14 +346,14 @@ bool Call::ContinueJoining(absl::Time now) {
     }
     if (!*place) return false;
     shared_ = joining_->shared();
-    account_.Update(service_.options().call_overhead_bytes);
+    account_.Update(stream_.OverheadBytes());
     if (method_ == Method::kProduce) {
       receiver_.emplace(*shared_, service_.metrics(), **place);
     } else {
       sender_.emplace(*shared_, service_.metrics(), **place, joining_->acknowledged(),
                       BatchSender::Options{.is_resumable = is_resumable_,
                                            .sends_records = is_resumable_,
-                                           .shares_memory = stream_.SharesMemory()});
+                                           .delivery = DeliveryFor(stream_, follows_recipes_)});
     }
   }
   welcome_ = joining_->TakeWelcome();

@@ -72,6 +72,7 @@ class Call {
   std::optional<BatchSender> sender_;
   std::optional<Frame> welcome_;
   bool is_resumable_ = false;
+  bool follows_recipes_ = false;
   // The client keeps its samples, and can go on with another server.
   bool is_lasting_ = false;
   // How far a Collate client had come in earlier calls.

@@ -50,12 +50,19 @@ constexpr absl::Duration kAcceptInterval = absl::Milliseconds(2);
 // For unary calls, health and reflection, whose callers may be anybody.
 constexpr int kMostGrpcThreads = 256;
 
+// How far a client may send ahead. Each call that carries samples is charged for it.
+size_t WindowFor(const ServerLimits& limits) {
+  return limits.max_memory_bytes >= kGiB ? kFirstProbedWindow : kLargestRequest;
+}
+
 class ServerStream final : public GrpcStream {
  public:
   // Asks for the next call. `arrivals` gets a tag when there is one, or will be none.
   ServerStream(Method method, RawService& service, grpc::ServerCompletionQueue& arrivals,
-               size_t max_message_bytes)
-      : GrpcStream({kLargestResponse, max_message_bytes}), method_(method) {
+               const ServerLimits& limits)
+      : GrpcStream({kLargestResponse, limits.max_message_bytes}),
+        method_(method),
+        window_bytes_(method == Method::kConsume ? kLargestRequest : WindowFor(limits)) {
     context_.AsyncNotifyWhenDone(Expect(Event::kCallEnd));
     if (method == Method::kCollate)
       service.RequestCollate(&context_, &call_, &queue(), &arrivals, this);
@@ -72,6 +79,8 @@ class ServerStream final : public GrpcStream {
   const grpc::ServerContext& context() const { return context_; }
   void Cancel() { context_.TryCancel(); }
   bool WasCancelled() const override { return context_.IsCancelled(); }
+  // The window, and the messages that are being read and written.
+  size_t OverheadBytes() const override { return window_bytes_ + 2 * kLargestRequest; }
 
  private:
   void StartRead(grpc::ByteBuffer& message, void* tag) override { call_.Read(&message, tag); }
@@ -91,6 +100,7 @@ class ServerStream final : public GrpcStream {
   void OnCallEnd() override {}
 
   const Method method_;
+  const size_t window_bytes_;
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> call_{&context_};
 };
@@ -139,6 +149,7 @@ class ThreadPerCallGrpcServer final : public GrpcServer {
                        Quoted(port != 0 && options.health ? *options.health : *options.listen),
                        "; it is in use, or not an address of this machine"));
     }
+    for (const int each : {port, health_port}) KeepConnectionsAlive(each);
     address_ = WithPort(*options.listen, port);
     if (options.health) health_address_ = WithPort(*options.health, health_port);
     acceptor_ = std::thread([this] { Accept(); });
@@ -147,7 +158,12 @@ class ThreadPerCallGrpcServer final : public GrpcServer {
 
  private:
   static void SetLimits(const ServerLimits& limits, grpc::ServerBuilder& builder) {
-    for (const auto& [name, value] : TransportArguments()) builder.AddChannelArgument(name, value);
+    std::map<std::string, int> transport = TransportArguments(WindowFor(limits));
+    // A window that grew would take memory that no budget counts. After its first ping a server
+    // sends none for half this time, so TCP's own keepalive has to notice peers that vanish.
+    if (transport[GRPC_ARG_HTTP2_BDP_PROBE] != 0)
+      transport[GRPC_ARG_KEEPALIVE_TIME_MS] = INT32_MAX - 1;
+    for (const auto& [name, value] : transport) builder.AddChannelArgument(name, value);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
       builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
@@ -174,8 +190,8 @@ class ThreadPerCallGrpcServer final : public GrpcServer {
   }
 
   void Expect(Method method) {
-    pending_[static_cast<size_t>(method)] = std::make_unique<ServerStream>(
-        method, raw_service_, *arrivals_, service_.limits().max_message_bytes);
+    pending_[static_cast<size_t>(method)] =
+        std::make_unique<ServerStream>(method, raw_service_, *arrivals_, service_.limits());
   }
 
   void Accept() {

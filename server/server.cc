@@ -12,9 +12,6 @@
 namespace batchwire {
 namespace {
 
-// gRPC holds a window of input, and the messages that are being read and written. A local call has
-// two rings and a window.
-constexpr size_t kCallOverhead = 3 * kLargestRequest;
 constexpr size_t kLeastMemory = 8 * kMiB;
 
 absl::Status Validate(const ServerLimits& limits) {
@@ -50,8 +47,7 @@ absl::Status Validate(const ServerOptions& options) {
 class CombinedServer final : public Server {
  public:
   CombinedServer(const ServerOptions& options, std::unique_ptr<Directory> directory)
-      : service_({options.limits, kCallOverhead, options.strategies, options.log_level},
-                 std::move(directory)) {}
+      : service_({options.limits, options.strategies, options.log_level}, std::move(directory)) {}
 
   ~CombinedServer() override {
     const absl::Time deadline = absl::Now() + kShutdownTime;

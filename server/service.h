@@ -21,8 +21,7 @@ class Service {
  public:
   struct Options {
     ServerLimits limits;
-    // What the transport may buffer for each streaming call.
-    size_t call_overhead_bytes = 0;
+
     // What Plugin may name. Unset, those that are registered at the time.
     std::optional<CustomStrategies> strategies;
     LogLevel log_level = LogLevel::kOff;

@@ -56,6 +56,7 @@ absl::StatusOr<Link::Pointer> Client::StartRoundTrip(const Spec& spec,
   v1::CollateRequest request;
   *request.mutable_spec() = EncodeSpec(spec);
   request.set_concurrent_reads(true);
+  request.set_follows_recipes(true);
   // The server frees a chunk only as a whole.
   return Link::Start(Dialer(connect_, std::move(request), reconnect_),
                      {spec.batch_size.value_or(SIZE_MAX),

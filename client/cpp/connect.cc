@@ -14,6 +14,9 @@
 namespace batchwire {
 namespace {
 
+// A rank takes what many producers send, so its window is wider than theirs.
+constexpr size_t kClientWindow = 16 * kMiB;
+
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsOf(
     const ClientOptions& options) {
   if (!options.tls) return grpc::InsecureChannelCredentials();
@@ -55,14 +58,13 @@ absl::StatusOr<std::string> TokenOf(const std::string& address, const ClientOpti
 absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& address,
                                                            const ClientOptions& options,
                                                            Method method) {
-  std::map<std::string, int> transport = TransportArguments();
+  std::map<std::string, int> transport = TransportArguments(kClientWindow);
   // Taking a slow server for a lost one costs little if the call can go on in another.
   if (options.reconnect != absl::ZeroDuration()) {
     transport[GRPC_ARG_KEEPALIVE_TIME_MS] = 10'000;
     transport[GRPC_ARG_KEEPALIVE_TIMEOUT_MS] = 20'000;
   }
-  // A rank takes what many producers send, so it must not wait a round trip for each batch.
-  if (method == Method::kConsume) transport[GRPC_ARG_HTTP2_BDP_PROBE] = 1;
+
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : transport) arguments.SetInt(name, value);
   // glibc recycles reads of one large size. Among smaller ones it keeps returning pages to the

@@ -3,6 +3,7 @@
 #include "client/cpp/link.h"
 #include "core/base/status_macros.h"
 #include "core/wire/data_codec.h"
+#include "core/wire/recipes.h"
 #include "core/wire/session_codec.h"
 
 namespace batchwire {
@@ -153,8 +154,10 @@ absl::Status Link::Handle(Frame frame) {
     if (response.has_epoch_end()) return AddResult({}, response.record(), retired);
   }
   if constexpr (requires { response.batch(); }) {
-    if (response.has_batch())
+    if (response.has_batch()) {
+      BW_RETURN_IF_ERROR(FollowRecipes(response.recipes(), frame));
       return HandleBatch(response.batch(), response.record(), retired, std::move(frame));
+    }
   }
   const MutexLock lock(mutex_);
   if (response.has_welcome()) BW_RETURN_IF_ERROR(Welcome(response.welcome()));

@@ -26,6 +26,7 @@ v1::Join NewJoin(std::optional<uint32_t> index) {
   if (index) join.set_index(*index);
   join.set_instance(RandomId());
   join.set_resumable(true);
+  join.set_follows_recipes(true);
   return join;
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/base/parallel.h"
 #include "core/base/status_macros.h"
 #include "core/tensor/integers.h"
 
@@ -32,6 +33,37 @@ absl::StatusOr<DType> PromotedDType(const Field& field) {
                       "converted, so give all samples one dtype",
                       DTypeName(culprit.dtype), field.SampleName(first), DTypeName(first.dtype)));
 }
+
+// Some of a run's elements, which one thread converts.
+struct Conversion {
+  static constexpr size_t kMostElements = 32'768;
+
+  const std::byte* ElementAt(size_t index) const {
+    return source->data + (first + index) * ElementSize(source->dtype);
+  }
+
+  void Perform(DType dtype, Rounding rounding) {
+    culprit = Convert(source->dtype, ElementAt(0), dtype, target, count, rounding);
+  }
+
+  absl::Status Error(const Path& path, const SampleIds& ids, DType dtype, Rounding rounding) const {
+    const std::string value = ElementToString(source->dtype, ElementAt(*culprit));
+    return SampleError(
+        ids.SequenceAt(source->first + (first + *culprit) / NumElements(source->shape())), path,
+        rounding == Rounding::kExact
+            ? absl::StrFormat("the %s value %s would change in %s, which this field becomes; "
+                              "give all samples one dtype, or choose one with dtype=",
+                              DTypeName(source->dtype), value, DTypeName(dtype))
+            : absl::StrFormat("the value %s does not fit in %s; choose a wider dtype=", value,
+                              DTypeName(dtype)));
+  }
+
+  const Run* source;
+  size_t first;
+  size_t count;
+  std::byte* target;
+  std::optional<size_t> culprit = {};
+};
 
 }  // namespace
 
@@ -129,26 +161,22 @@ absl::StatusOr<const Column*> ConvertColumn(const Column& column, const SampleId
     return &converted;
 
   BW_ASSIGN_OR_RETURN(std::byte * target, plan.Scratch(scratch_bytes));
+  std::vector<Conversion> conversions;
   for (size_t i = 0; i < column.runs.size(); ++i) {
     const Run& source = column.runs[i];
     Run& run = converted.runs[i];
     if (source.dtype == run.dtype || source.data == nullptr || run.value_bytes == 0) continue;
-    const size_t elements = NumElements(run.shape());
-    if (const auto bad =
-            Convert(source.dtype, source.data, dtype, target, elements * run.count, rounding)) {
-      const std::string value =
-          ElementToString(source.dtype, source.data + *bad * ElementSize(source.dtype));
-      return SampleError(
-          ids.SequenceAt(run.first + *bad / elements), column.path,
-          rounding == Rounding::kExact
-              ? absl::StrFormat("the %s value %s would change in %s, which this field becomes; "
-                                "give all samples one dtype, or choose one with dtype=",
-                                DTypeName(source.dtype), value, DTypeName(dtype))
-              : absl::StrFormat("the value %s does not fit in %s; choose a wider dtype=", value,
-                                DTypeName(dtype)));
+    const size_t count = NumElements(run.shape()) * run.count;
+    for (size_t first = 0; first < count; first += Conversion::kMostElements) {
+      conversions.push_back({&source, first, std::min(Conversion::kMostElements, count - first),
+                             target + first * ElementSize(dtype)});
     }
-    run.data = target;
-    target += run.size_bytes();
+    run.data = std::exchange(target, target + run.size_bytes());
+  }
+  ParallelFor(conversions.size(), scratch_bytes,
+              [&](size_t i) { conversions[i].Perform(dtype, rounding); });
+  for (const Conversion& conversion : conversions) {
+    if (conversion.culprit) return conversion.Error(column.path, ids, dtype, rounding);
   }
   return &converted;
 }

@@ -107,6 +107,20 @@ void Plan::Ramp(size_t offset, int64_t first, size_t count) {
     op->pattern = Int64Pattern(first);
 }
 
+void Plan::KeepOnlyCopies(Target& target) {
+  const absl::Span<const Op> all = ops(target);
+  size_bytes_ -= std::exchange(target.size_bytes, 0);
+  target.num_ops = 0;
+  for (const Op op : all) {
+    if (op.kind != Op::Kind::kCopy) continue;
+    const size_t bytes = BytesWritten(op, loops(op));
+    ops_[target.first_op + target.num_ops++] = {
+        .offset = target.size_bytes, .bytes = bytes, .source = op.source, .kind = op.kind};
+    target.size_bytes += bytes;
+  }
+  size_bytes_ += target.size_bytes;
+}
+
 absl::StatusOr<std::byte*> Plan::AddComputed(Output::Kind kind, const Path& path, DType dtype,
                                              ShapeView shape) {
   BW_RETURN_IF_ERROR(AddTensor(kind, path, dtype, shape));

@@ -35,6 +35,12 @@ struct Op {
   Kind kind;
 };
 
+inline size_t BytesWritten(const Op& op, absl::Span<const Loop> loops) {
+  size_t bytes = op.bytes;
+  for (const Loop& loop : loops) bytes *= loop.count;
+  return bytes;
+}
+
 // A batch that is checked but not yet written: its outputs, and plain operations that write each
 // byte of them once. Running a plan cannot fail on data, and whoever runs it chooses the memory.
 //
@@ -95,6 +101,9 @@ class Plan {
   void Ramp(size_t offset, int64_t first, size_t count);
   // Says how to undo the output that was started last.
   void Place(Placement placement) { targets_.back().output.placement = std::move(placement); }
+
+  // Leaves `target` only its copies, end to end. They no longer fill the output that it describes.
+  void KeepOnlyCopies(Target& target);
 
   // Memory that lives as long as the plan, for results that are computed on the host.
   absl::StatusOr<std::byte*> Scratch(size_t bytes);

@@ -1,7 +1,7 @@
 #include "absl/strings/str_format.h"
 #include "core/base/status_macros.h"
 #include "core/collate/planners.h"
-#include "core/collate/sparse_matrix.h"
+#include "core/collate/sparse_interleave.h"
 
 namespace batchwire {
 namespace {
@@ -124,27 +124,6 @@ class SparsePlanner {
   }
   absl::Status AddJoined(Part part) { return AddJoined(part, absl::MakeSpan(matrices_)); }
 
-  // All the entries as one COO matrix, sample after sample.
-  absl::Status Collect(SparseMatrix& all) {
-    const size_t bytes = all.num_entries * sizeof(int64_t);
-    BW_ASSIGN_OR_RETURN(std::byte * majors,
-                        plan_.Scratch(2 * bytes + all.num_entries * all.entry_bytes));
-    all[IndexPart(major_)] = {majors, all.num_entries};
-    all[IndexPart(1 - major_)] = {majors + bytes, all.num_entries};
-    std::byte* values = majors + 2 * bytes;
-    all.values = values;
-    int64_t shift = 0;
-    for (SparseMatrix& matrix : matrices_) {
-      BW_RETURN_IF_ERROR(matrix.DeriveIndex(major_, plan_));
-      const Indices minor = *matrix[IndexPart(1 - major_)];
-      AddToIntegers(minor.data, minor.size_bytes(), sizeof(int64_t), shift, majors + bytes);
-      majors = std::copy_n(matrix[IndexPart(major_)]->data, minor.size_bytes(), majors);
-      values = std::copy_n(matrix.values, matrix.num_entries * all.entry_bytes, values);
-      shift += matrix.size[1 - major_];
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status Interleave() {
     const std::vector<Part> parts = Parts();
     SparseMatrix all{.size = size_};
@@ -154,10 +133,7 @@ class SparsePlanner {
       BW_ASSIGN_OR_RETURN(shape, JoinedShape(*values_, 0));
       all.entry_bytes = NumElements(ShapeView(shape).subspan(1)) * values_->element_size();
     }
-    if (plan_.records_ops()) {
-      BW_RETURN_IF_ERROR(Collect(all));
-      BW_RETURN_IF_ERROR(all.Select(OrderOf(*all[IndexPart(major_)], size_[major_]), plan_));
-    }
+    if (plan_.records_ops()) BW_RETURN_IF_ERROR(InterleaveEntries(matrices_, major_, all, plan_));
     for (const Part part : parts) {
       const bool is_cache = part == PointerPart(1 - major_) || part == Part::kColcount;
       BW_RETURN_IF_ERROR(is_cache ? AddJoined(part) : AddJoined(part, absl::MakeSpan(&all, 1)));

@@ -238,15 +238,10 @@ absl::Status SparseMatrix::Select(absl::Span<const int64_t> order, Plan& plan) {
   if (entry_bytes == 0) return absl::OkStatus();
   BW_ASSIGN_OR_RETURN(std::byte * moved, plan.Scratch(num_entries * entry_bytes));
   values = moved;
-  const auto move_all = [&](auto bytes) {
+  VisitEntrySize(entry_bytes, [&](auto bytes) {
     for (size_t i = 0; i < order.size(); ++i)
       std::memcpy(moved + i * bytes, source.values + order[i] * bytes, bytes);
-  };
-  if (entry_bytes == 4) {
-    move_all(std::integral_constant<size_t, 4>());
-  } else {
-    move_all(entry_bytes);
-  }
+  });
   return absl::OkStatus();
 }
 

@@ -40,6 +40,13 @@ struct SparseMatrix {
   size_t entry_bytes = 0;
 };
 
+// Calls `visit` with `bytes`: as a constant if it is a common size, so that a copy is one move.
+void VisitEntrySize(size_t bytes, auto visit) {
+  if (bytes == 4) return visit(std::integral_constant<size_t, 4>());
+  if (bytes == 8) return visit(std::integral_constant<size_t, 8>());
+  visit(bytes);
+}
+
 // Reads every sample, with `values` if the field has them. Unless the plan only measures, every
 // index is checked, and an error names the sample and the part.
 absl::StatusOr<std::vector<SparseMatrix>> ReadSparse(const SparseField& field, const Field* values,

@@ -141,6 +141,30 @@ std::optional<size_t> ConvertAll(const std::byte* source, std::byte* target, siz
   return culprit;
 }
 
+// AVX2 came in 2013, but compilers don't assume it.
+#ifdef __x86_64__
+#define BW_WITH_AVX2 [[gnu::target("avx2"), gnu::flatten]]
+#define BW_HAS_AVX2 __builtin_cpu_supports("avx2")
+#else
+#define BW_WITH_AVX2
+#define BW_HAS_AVX2 false
+#endif
+
+template <typename From, typename To>
+BW_WITH_AVX2 std::optional<size_t> RoundAllWithAvx2(const std::byte* source, std::byte* target,
+                                                    size_t count) {
+  return ConvertAll<From, To, Rounding::kNearestEven>(source, target, count);
+}
+
+template <typename From, typename To>
+std::optional<size_t> RoundAll(const std::byte* source, std::byte* target, size_t count) {
+  // Only for the types that models take, as each pair takes a while to compile.
+  if constexpr (sizeof(To) > 1 && !std::is_unsigned_v<To>) {
+    if (BW_HAS_AVX2) return RoundAllWithAvx2<From, To>(source, target, count);
+  }
+  return ConvertAll<From, To, Rounding::kNearestEven>(source, target, count);
+}
+
 template <typename T>
 std::string ShortestText(T value) {
   std::array<char, 32> text{};
@@ -217,7 +241,7 @@ std::optional<size_t> Convert(DType from, const std::byte* source, DType to, std
     return VisitElementType(to, [&]<typename To>(To) {
       return rounding == Rounding::kExact
                  ? ConvertAll<From, To, Rounding::kExact>(source, target, count)
-                 : ConvertAll<From, To, Rounding::kNearestEven>(source, target, count);
+                 : RoundAll<From, To>(source, target, count);
     });
   });
 }

@@ -22,19 +22,24 @@ struct SmallFloat {
   // The pattern nearest to |value|, ties to even, as if exponents had no upper limit.
   static uint32_t RoundMagnitude(float value) {
     const uint32_t bits = std::bit_cast<uint32_t>(value) & 0x7FFFFFFF;
-    if (kExponentBits < 8 && bits < kRebias + (1U << 23)) {
-      // Next to this power of two, a float's last place is one subnormal step: the adder rounds.
-      constexpr uint32_t kAnchor = kRebias + ((kDroppedBits + 1U) << 23);
-      return std::bit_cast<uint32_t>(std::fabs(value) + std::bit_cast<float>(kAnchor)) - kAnchor;
-    }
     const uint32_t half_less_one = (1U << (kDroppedBits - 1)) - 1;
-    return (bits - kRebias + half_less_one + ((bits >> kDroppedBits) & 1)) >> kDroppedBits;
+    const uint32_t normal =
+        (bits - kRebias + half_less_one + ((bits >> kDroppedBits) & 1)) >> kDroppedBits;
+    if constexpr (kExponentBits == 8) return normal;
+    // Next to this power of two, a float's last place is one subnormal step: the adder rounds.
+    constexpr uint32_t kAnchor = kRebias + ((kDroppedBits + 1U) << 23);
+    const uint32_t subnormal =
+        std::bit_cast<uint32_t>(std::fabs(value) + std::bit_cast<float>(kAnchor)) - kAnchor;
+    // A branch around the addition would keep loops from vectorising.
+    const uint32_t is_subnormal = -static_cast<uint32_t>(bits < kRebias + (1U << 23));
+    return (subnormal & is_subnormal) | (normal & ~is_subnormal);
   }
 
   static uint32_t Encode(float value) {
     const uint32_t sign = std::bit_cast<uint32_t>(value) >> 31 << kSignBit;
-    if (std::isnan(value)) return sign | kInfinity | 1U << (kFractionBits - 1);
-    return sign | std::min(RoundMagnitude(value), kInfinity);
+    // A NaN rounds to infinity, and then gets its quiet bit.
+    return sign | std::min(RoundMagnitude(value), kInfinity) |
+           static_cast<uint32_t>(std::isnan(value)) << (kFractionBits - 1);
   }
 
   static float Decode(uint32_t pattern) {

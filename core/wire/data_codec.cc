@@ -1,12 +1,12 @@
 #include "core/wire/data_codec.h"
 
 #include <google/protobuf/arena.h>
-#include <google/protobuf/io/coded_stream.h>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/base/status_macros.h"
+#include "core/wire/value_view.h"
 
 namespace batchwire {
 namespace {
@@ -186,21 +186,13 @@ class ColumnDecoder {
 
 // One value that doesn't parse would make its whole batch unreadable to a stock client.
 absl::Status CheckMetadata(const Column& metadata, uint64_t first_sequence) {
-  // A map takes three messages per level, and an array one more.
-  constexpr int kDeepest = 3 * kMaxNesting + 1;
-  google::protobuf::Arena arena;
   for (size_t row = 0; row < metadata.num_rows(); ++row) {
     const TensorView value = metadata[row];
-    if (value.dtype == DType::kAbsent) continue;
-    google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(value.data),
-                                                 static_cast<int>(value.size_bytes()));
-    input.SetRecursionLimit(kDeepest);
-    if (!NewValue(arena).MergeFromCodedStream(&input) || !input.ConsumedEntireMessage()) {
+    if (!IsValidValue({reinterpret_cast<const char*>(value.data), value.size_bytes()})) {
       return SampleError(first_sequence + row, {},
                          absl::StrCat("its metadata is not a valid Value, or is nested over ",
                                       kMaxNesting, " deep; flatten it, and send text as UTF-8"));
     }
-    if (arena.SpaceAllocated() > 64 * kKiB) arena.Reset();
   }
   return absl::OkStatus();
 }

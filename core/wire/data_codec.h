@@ -31,6 +31,5 @@ template <typename Message>
 Message& NewMessage(google::protobuf::Arena& arena) {
   return *Message::default_instance().New(&arena);
 }
-inline v1::Value& NewValue(google::protobuf::Arena& arena) { return NewMessage<v1::Value>(arena); }
 
 }  // namespace batchwire

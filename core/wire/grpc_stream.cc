@@ -46,12 +46,10 @@ absl::Status StartGrpc() {
       "first connection, or start processes with \"spawn\" or \"forkserver\"");
 }
 
-std::map<std::string, int> TransportArguments() {
+std::map<std::string, int> TransportArguments(size_t window_bytes) {
   return {
-      // A window that grows with the bandwidth would take memory that no budget counts. It is also
-      // slower, as bytes leave the CPU's caches while they wait.
-      {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(kLargestRequest)},
+      {GRPC_ARG_HTTP2_BDP_PROBE, BATCHWIRE_OLD_GRPC && window_bytes > kLargestRequest},
+      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(window_bytes)},
       {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(kLargestResponse)},
       // A message is decompressed before its size is checked.
       {GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE},

@@ -21,9 +21,15 @@ absl::Status StartGrpc();
 // Tells a status that the server's own code gave from one that stands for a broken connection.
 inline constexpr const char* kOwnStatusTrailer = "batchwire-status";
 
-// Channel arguments for both ends. Beyond the message that is being read, the peer may send at most
-// kLargestRequest.
-std::map<std::string, int> TransportArguments();
+// What a probing gRPC lets a peer send ahead at first.
+inline constexpr size_t kFirstProbedWindow = 4 * kMiB;
+
+// Channel arguments for both ends, which let the peer send `window_bytes` ahead of the reads.
+//
+// Debian's gRPC 1.51 applies that to a stream but not to its connection, which then carries one
+// message for each round trip. Only probing widens it. So with that version, a window of more than
+// one message turns on GRPC_ARG_HTTP2_BDP_PROBE, and with each ping may grow, up to 32 MiB.
+std::map<std::string, int> TransportArguments(size_t window_bytes);
 
 // A call with a completion queue of its own, which its owner drives through Wait.
 class GrpcStream : public Stream {

@@ -30,6 +30,8 @@ class LocalStream : public Stream {
   void Wait(absl::Time deadline) override;
   void Wake() final { socket_->Wake(); }
   bool SharesMemory() const final { return false; }
+  // Two rings and a window.
+  size_t OverheadBytes() const final { return 3 * kRingBytes; }
 
  protected:
   explicit LocalStream(std::unique_ptr<RecordSocket> socket) : socket_(std::move(socket)) {}

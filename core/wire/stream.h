@@ -50,6 +50,8 @@ class Stream {
   // Whether the peer receives the very buffers that are written, and not copies. Then each must be
   // one aligned piece, which the writer never uses again.
   virtual bool SharesMemory() const = 0;
+  // For a server: the most that the transport holds for this call.
+  virtual size_t OverheadBytes() const { return 0; }
 };
 
 }  // namespace batchwire

@@ -4,6 +4,7 @@
 #include "core/collate/collator.h"
 #include "core/undo/undo.h"
 #include "core/wire/data_codec.h"
+#include "core/wire/recipes.h"
 #include "core/wire/spec_codec.h"
 #include "tests/fuzz/cases.h"
 #include "tests/fuzz/mutator.h"
@@ -159,6 +160,16 @@ void CheckUndoing(const Batch& batch) {
   }
 }
 
+void CheckRecipes(const v1::CollateResponse& response) {
+  const Recipes& recipes = response.recipes();
+  if (recipes.empty() || std::ranges::max(recipes, {}, &v1::Recipe::size).size() > kMiB) return;
+  Frame frame = FrameOf(response.SerializeAsString());
+  const absl::Status status = FollowRecipes(recipes, frame);
+  if (!status.ok()) return Require(absl::IsDataLoss(status), "a bad recipe is lost data");
+  const v1::Recipe& last = *recipes.rbegin();
+  Require(RopeSize(frame.buffers[last.buffer()]) == last.size(), "a recipe gives its size");
+}
+
 void CheckResponse(v1::CollateResponse response, bool fits_buffers) {
   if (!response.has_batch()) return;
   const v1::Batch& header = response.batch();
@@ -168,6 +179,7 @@ void CheckResponse(v1::CollateResponse response, bool fits_buffers) {
   for (const v1::Batch::Output& output : header.outputs()) {
     if (fits_buffers) FitBuffer(output.field(), rows_of(output), *response.mutable_buffers());
   }
+  CheckRecipes(response);
   const absl::StatusOr<Batch> batch = DecodeBatch(header, FrameOf(response.SerializeAsString()));
   if (!batch.ok()) return Require(absl::IsDataLoss(batch.status()), "a bad batch is lost data");
   Require(batch->sample_ids.size() == header.num_samples(), "each sample has an id");

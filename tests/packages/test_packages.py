@@ -69,7 +69,7 @@ def with_wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def with_neighbours(with_wheel):
-    with_wheel.install(*NEIGHBOURS)
+    with_wheel.install(*NEIGHBOURS, f"--group={ROOT}/pyproject.toml:tensorflow")
     return with_wheel
 
 

@@ -162,6 +162,35 @@ def test_batches_large_enough_for_threads_and_fragments_equal_torch(collate, dty
         assert_same(collate(equal, bw.Stack(dim)).data, torch.stack(equal, dim))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_many_rows_of_pieces_of_every_size_equal_torch_cat(collate, dtype):
+    rng = np.random.default_rng(0)
+    tensors = [tensor(rng, dtype, [301, width]) for width in [*range(70), 5, 5, 5, 255, 256, 257]]
+    assert_same(collate(tensors, bw.Concat(1, batch_idx=None)).data, torch.cat(tensors, 1))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_batches_that_are_largely_padding_equal_numpy_pad(collate, side):
+    rng = np.random.default_rng(0)
+    shapes = [(2, 90, 700), (3, 1, 1), (1, 0, 9), (2, 40, 300), (2, 40, 300), (3, 100, 2)]
+    samples = [array(rng, "float32", shape) for shape in shapes]
+    gaps = [np.subtract((3, 100, 700), shape) for shape in shapes]
+    expected = [
+        np.pad(sample, [(n, 0) if side == "left" else (0, n) for n in gap], constant_values=-1.5)
+        for sample, gap in zip(samples, gaps, strict=True)
+    ]
+    assert_same(collate(samples, bw.Pad(-1.5, side=side)).data, np.stack(expected))
+
+
+def test_large_conversion_equals_numpy_or_names_the_first_value_that_does_not_fit(collate):
+    samples = list(np.arange(600_000).reshape(6, -1))
+    strategy = bw.Stack(dtype="int32")
+    assert_same(collate(samples, strategy).data, np.array(samples, np.int32))
+    samples[4][70_000], samples[5][0] = 2**40, 2**41
+    with pytest.raises(bw.CollateError, match=f"sample 4: the value {2**40} does not fit"):
+        collate(samples, strategy)
+
+
 @given(st.lists(st.sampled_from(CONVERTIBLE), min_size=2, max_size=4))
 def test_mixed_dtypes_promote_as_in_numpy(collate, names):
     samples = [np.array([1, 0], name) for name in names]

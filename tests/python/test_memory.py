@@ -3,14 +3,17 @@
 import collections
 import contextlib
 import itertools
+import re
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
 import psutil
 import pytest
-from support import peak_bytes, serving
+from support import eventually, peak_bytes, serving
 
 import batchwire as bw
 
@@ -82,6 +85,39 @@ def test_stalled_rank_keeps_the_server_within_its_memory(sample_bytes):
         assert all(next(stalled).data.shape == (2, sample_bytes) for _ in range(30))
         session.delete()
         assert [job.result() for job in jobs] == [None] * 5
+
+
+@pytest.mark.slow
+def test_windows_stay_within_their_charge_however_long_producers_have_run():
+    count, sample = 100, np.ones(150_000, np.uint8)
+    sources = [Counted(sample) for _ in range(count)]
+
+    def produce(index):
+        with contextlib.suppress(bw.Error), session.producer(index) as producer:
+            any(map(producer.send, sources[index]))
+
+    with ThreadPoolExecutor(count) as pool, serving("--max-memory", "1GiB") as server:
+        session = bw.Client(server.address).session("wide", bw.Spec(bw.Stack(), 8, producers=count))
+        for index in range(count):
+            pool.submit(produce, index)
+        # A server that pinged as usual would have widened every window by then.
+        consumer, end = session.consumer(), time.monotonic() + 40
+        while time.monotonic() < end:
+            next(consumer)
+        wait_for_stall(sources)
+        session.delete()
+        assert peak_bytes(server) <= 1.1 * 1024 * MIB + 64 * MIB
+
+
+def test_accepted_connections_are_kept_alive_by_tcp(server):
+    host, port = server.address.split(":")
+    with socket.create_connection((host, port)) as connection:
+        connection.recv(1)
+        ends = f":{int(port):04X} \\w+:{connection.getsockname()[1]:04X}"
+        has_timer = re.compile(ends + r" 01 \S+ 02:")
+        eventually(
+            lambda: any(has_timer.search(t.read_text()) for t in Path("/proc/net").glob("tcp*"))
+        )
 
 
 def test_abandoned_sessions_give_back_memory_threads_and_descriptors():

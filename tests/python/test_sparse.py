@@ -151,3 +151,14 @@ def test_other_strategies_ask_for_sparse_cat_or_keep_them(collate):
     assert [
         kept.shape for kept in collate(samples, bw.Stack(fields={"adj": bw.Keep()}))["adj"]
     ] == [(1, 1), (2, 2)]
+
+
+def test_very_sparse_matrices_join_side_by_side_as_in_scipy(collate):
+    rng = np.random.default_rng(0)
+    samples = [sp.random_array((rows, 3), density=0.01, rng=rng) for rows in (900, 900, 900)]
+    samples.append(samples[0].tocsr())
+    joined, expected = collate(samples, bw.SparseCat(1)).data, sp.hstack(samples, "csr").tocoo()
+    assert_same(
+        [joined.row.tolist(), joined.col.tolist(), joined.data],
+        [expected.row.tolist(), expected.col.tolist(), expected.data],
+    )

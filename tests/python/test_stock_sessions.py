@@ -102,3 +102,16 @@ def test_bad_join_is_refused_and_harms_no_session(stock, stub, change, code):
             list(call(iter([request(join={**stub.join, **change})])))
     status = stub.GetSession(stock.session.GetSessionRequest(**stub.join)).session.status
     assert status.state == status.STATE_RUNNING
+
+
+def test_metadata_that_generated_code_would_write_otherwise_is_read_as_it_would(
+    stock, stub, server
+):
+    unknown_field = b"\xa0\x06\x01"
+    inner = stock.data.Value.FromString(unknown_field + b"\x22\x01a")
+    entry = stock.data.Value.Entry.FromString(unknown_field + b"\x12\x02\x08\x01")
+    values = [{"list_value": {"values": [inner, {}]}}, {"map_value": {"entries": [entry]}}]
+    samples = [produce(stock, 0, metadata=[value]) for value in values]
+    list(stub.Produce(iter([stock.session.ProduceRequest(join=stub.join), *samples])))
+    (batch,) = bw.Client(server.address).session(stub.name).consumer()
+    assert batch.metadata == [["a", None], {None: True}]

@@ -33,17 +33,18 @@ def collate(
     parts, attached = _native.collate(
         to_collator(strategy), samples, _options.framework(framework, device), device
     )
-    batch = Batch(*parts)
-    count = batch.num_samples
-    if metadata is None:
-        values = [attached.get(i) for i in range(count)] if attached else None
-    elif attached:
-        raise CollateError("metadata is given both in Samples and by metadata=; use one of them")
-    elif len(values := list(metadata)) != count:
-        raise CollateError(
-            f"got {count} samples, but {len(values)} metadata values; give one for each"
-        )
-    batch._metadata = values
+    batch = Batch(*parts, attached)
+    if metadata is not None:
+        if attached is not None:
+            raise CollateError(
+                "metadata is given both in Samples and by metadata=; use one of them"
+            )
+        batch._metadata = list(metadata)
+        if len(batch.metadata) != batch.num_samples:
+            raise CollateError(
+                f"got {batch.num_samples} samples, but {len(batch.metadata)} metadata values; "
+                "give one for each"
+            )
     return _callables.finish(batch, functions_of(strategy), device)
 
 

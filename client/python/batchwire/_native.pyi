@@ -141,8 +141,8 @@ def collate(
     samples: Iterable[Any],
     framework: Framework | None,
     device: str | None = None,
-) -> tuple[BatchArguments, dict[int, Any]]:
-    """Also returns the metadata of those that were `Sample`s, by index.
+) -> tuple[BatchArguments, list[Any] | None]:
+    """Also returns each one's metadata, if any was a `Sample`.
 
     Unset, `device` is where the samples' tensors are.
     """

@@ -192,7 +192,7 @@ class Assembler {
       case DType::kBytes:
         return nb::bytes(bytes.data(), bytes.size());
       case DType::kValue:
-        return codec_.Decode(bytes);
+        return DecodeValue(bytes);
       case DType::kEmptyList:
         return CopyArray({DType::kFloat64, value.shape}, Framework::kNumpy).attr("tolist")();
       case DType::kEmptyRecord:
@@ -206,7 +206,6 @@ class Assembler {
 
   const Shaping& shaping_;
   Structure& structure_;
-  ValueCodec codec_;
 };
 
 }  // namespace

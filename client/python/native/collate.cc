@@ -6,6 +6,7 @@
 #include "client/python/native/bindings.h"
 #include "client/python/native/errors.h"
 #include "client/python/native/loader.h"
+#include "client/python/native/prefetch.h"
 #include "client/python/native/reader.h"
 #include "client/python/native/result.h"
 #include "core/device/device.h"
@@ -22,7 +23,7 @@ std::vector<Output> RunOnCpu(const Collator& collator, const Chunk& samples) {
   Plan plan = Unwrap(collator.MakePlan(samples));
   std::optional<nb::gil_scoped_release> without_gil;
   if (plan.size_bytes() >= kLeastBytesWithoutGil) without_gil.emplace();
-  absl::StatusOr<std::vector<Output>> outputs = Execute(plan, AllocateOutput);
+  absl::StatusOr<std::vector<Output>> outputs = Execute(plan, OutputAllocator());
   without_gil.reset();
   return Unwrap(std::move(outputs));
 }
@@ -51,31 +52,30 @@ SampleDevices DevicesFor(const std::optional<std::string>& name) {
   return SampleDevices(device != nullptr ? device->index() : kHost);
 }
 
-// Small samples are read at the speed of their cache misses, so these are started early.
-void PrefetchAfter(const nb::tuple& items, size_t index) {
-  constexpr size_t kDistance = 4;
-  if (index + 2 * kDistance >= items.size()) return;
-  __builtin_prefetch(PyTuple_GET_ITEM(items.ptr(), index + 2 * kDistance));
-  PyObject* sample = PyTuple_GET_ITEM(items.ptr(), index + kDistance);
-  if (!PyDict_CheckExact(sample)) return;
-  const auto* entries =
-      reinterpret_cast<const char*>(reinterpret_cast<PyDictObject*>(sample)->ma_keys);
-  __builtin_prefetch(entries);
-  __builtin_prefetch(entries + 64);
-}
+// How many fields are fetched together, ahead of their reading.
+constexpr size_t kFieldsAhead = 96;
 
 nb::tuple Collate(const Collator& collator, nb::handle samples, std::optional<Framework> framework,
                   const std::optional<std::string>& device) {
   const auto items = nb::borrow<nb::tuple>(Own(PySequence_Tuple(samples.ptr())));
   SampleReader reader(collator, SampleReader::Mode::kInProcess, DevicesFor(device));
   ChunkBuilder builder(items.size());
-  nb::dict metadata;
+  const absl::Span<PyObject* const> objects(PySequence_Fast_ITEMS(items.ptr()), items.size());
+  nb::object metadata = nb::none();
   try {
-    for (const nb::handle object : items) {
-      PrefetchAfter(items, builder.num_samples());
-      const Item item(object);
-      if (item.metadata.is_valid()) metadata[nb::int_(builder.num_samples())] = item.metadata;
-      Check(builder.Add(reader.Read(item.data)));
+    for (size_t index = 0, fetched = 1; index < objects.size(); ++index) {
+      const Item item(objects[index]);
+      if (item.metadata.is_valid()) {
+        if (metadata.is_none())
+          metadata = nb::list(nb::make_tuple(nb::none())) * nb::int_(objects.size());
+        metadata[index] = item.metadata;
+      }
+      const absl::Span<const FieldView> fields = reader.Read(item.data);
+      if (index + 1 == fetched) {
+        const size_t count = 1 + kFieldsAhead / (fields.size() + 1);
+        PrefetchSamples(objects.subspan(std::exchange(fetched, fetched + count), count));
+      }
+      Check(builder.Add(fields));
     }
   } catch (const BadValue& error) {
     Raise(SampleError(builder.next_sequence(), error.path.value_or(Path()), error.what()));

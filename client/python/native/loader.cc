@@ -13,7 +13,7 @@
 #include "client/python/native/bindings.h"
 #include "client/python/native/errors.h"
 #include "client/python/native/reader.h"
-#include "core/execute/parallel.h"
+#include "core/base/parallel.h"
 
 namespace batchwire::python {
 namespace {
@@ -77,9 +77,9 @@ void Group(Grouper& grouper, const nb::list& samples) {
 
 }  // namespace
 
-absl::StatusOr<Buffer> AllocateOutput(size_t size) {
-  const bool is_shared = collating != nullptr && !collating->process.IsInherited();
-  return is_shared ? collating->channel->Allocate(size) : Buffer::Allocate(size);
+Allocator OutputAllocator() {
+  if (collating == nullptr || collating->process.IsInherited()) return nullptr;
+  return [](size_t size) { return collating->channel->Allocate(size); };
 }
 
 void BindLoader(nb::module_& module) {
@@ -97,8 +97,10 @@ void BindLoader(nb::module_& module) {
     const nb::gil_scoped_release without_gil;
     Channel::Wait(channels, absl::Now() + absl::Seconds(seconds));
   });
-  module.def("allocate_output",
-             [](size_t size) { return ViewBytes(Unwrap(AllocateOutput(size))); });
+  module.def("allocate_output", [](size_t size) {
+    const Allocator shared = OutputAllocator();
+    return ViewBytes(Unwrap(shared != nullptr ? shared(size) : Buffer::Allocate(size)));
+  });
   module.def("forgo_helper_threads", &ForgoHelperThreads);
 
   nb::class_<Grouper>(module, "Grouper")

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "core/tensor/buffer.h"
+#include "core/execute/cpu.h"
 
 namespace batchwire::python {
 
-// Memory for an output of in-process collation. While this thread collates for a DataLoader's
-// trainer it is shared with that, and otherwise the process's own. It needs no GIL.
-absl::StatusOr<Buffer> AllocateOutput(size_t size);
+// While this thread collates for a DataLoader's trainer, what gives memory that is shared with
+// that. Otherwise null. Neither needs the GIL.
+Allocator OutputAllocator();
 
 }  // namespace batchwire::python

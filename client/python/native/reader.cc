@@ -232,7 +232,7 @@ void SampleReader::AddOpaque(Node& node, nb::handle object, DType dtype) {
   if (mode_ == Mode::kInProcess) {
     KeepOriginal(node, object);
   } else if (dtype == DType::kValue) {
-    codec_.Encode(object, node.encoded);
+    EncodeValue(object, node.encoded);
     bytes = node.encoded;
   } else {
     objects_.push_back(nb::borrow(object));

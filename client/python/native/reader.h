@@ -36,7 +36,6 @@ class SampleReader {
   // The framework that mirrors the samples so far.
   Framework framework() const { return framework_; }
   SampleDevices& devices() { return devices_; }
-  ValueCodec& codec() { return codec_; }
 
  private:
   void Visit(Node& node, nb::handle object);
@@ -70,7 +69,6 @@ class SampleReader {
   std::vector<Buffer> buffers_;
   size_t num_lasting_objects_ = 0;
   size_t num_lasting_buffers_ = 0;
-  ValueCodec codec_;
 };
 
 // An item of the user's: a sample, or a bw.Sample.

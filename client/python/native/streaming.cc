@@ -47,7 +47,7 @@ absl::Status ObjectWriter::Send(nb::handle object, nb::handle metadata, Seconds 
   try {
     const absl::Span<const FieldView> fields = reader_.Read(item.data);
     metadata_.clear();
-    if (metadata.is_valid()) reader_.codec().Encode(metadata, metadata_);
+    if (metadata.is_valid()) EncodeValue(metadata, metadata_);
     std::optional<nb::gil_scoped_release> without_gil;
     if (SizeOf(fields) >= kLeastSentWithoutGil) without_gil.emplace();
     link_.Send(fields, metadata_);

@@ -1,4 +1,4 @@
-#include "core/execute/parallel.h"
+#include "core/base/parallel.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -82,7 +82,11 @@ class Helpers {
 
 void ForgoHelperThreads() { most_threads = 1; }
 
-void ParallelFor(size_t count, absl::FunctionRef<void(size_t)> task) {
+void ParallelFor(size_t count, size_t bytes, absl::FunctionRef<void(size_t)> task) {
+  if (bytes < kLeastParallelBytes) {
+    for (size_t i = 0; i < count; ++i) task(i);
+    return;
+  }
   const std::shared_ptr<Job> job(new Job{count, task});
   Helpers::Get().Offer(job);
   job->Work();
