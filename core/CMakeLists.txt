@@ -30,8 +30,8 @@ batchwire_library(undo
 batchwire_library(wire
   SOURCES wire/data_codec.cc wire/envelope.cc wire/local_client.cc wire/local_descriptor.cc
           wire/local_loans.cc wire/local_segment.cc wire/local_socket.cc wire/local_stream.cc
-          wire/memory_stream.cc wire/progress_codec.cc wire/recipes.cc wire/spec_codec.cc
-          wire/value_view.cc
+          wire/memory_stream.cc wire/pacer.cc wire/progress_codec.cc wire/recipes.cc
+          wire/spec_codec.cc wire/value_view.cc
   DEPENDS batchwire::execute batchwire::progress batchwire::messages)
 
 find_package(OpenSSL REQUIRED)

@@ -30,9 +30,10 @@ python_packages() {
 }
 
 install_toolchain() {
-  system_packages ccache libabsl-dev libcivetweb-dev libcurl4-openssl-dev libgmock-dev libgrpc++-dev \
-    libgtest-dev libprotobuf-dev libssl-dev ninja-build nlohmann-json3-dev openssl pkg-config \
-    prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+  system_packages ca-certificates ccache g++ libabsl-dev libcivetweb-dev libcurl4-openssl-dev \
+    libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libssl-dev ninja-build nlohmann-json3-dev \
+    openssl pkg-config prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc python3-dev \
+    python3-venv zlib1g-dev
 }
 
 # Builds the package and the program into an environment: install_package DIR [PIP_OPTION...]

@@ -17,16 +17,20 @@
 namespace batchwire {
 namespace {
 
-template <std::string SecurityOptions::* path>
-bool ParsePath(absl::string_view text, ServerOptions& options) {
-  options.security.*path = std::string(text);
+template <auto section, auto option>
+bool ParseText(absl::string_view text, ServerOptions& options) {
+  options.*section.*option = std::string(text);
   return !text.empty();
 }
+template <auto path>
+constexpr auto kParsePath = ParseText<&ServerOptions::security, path>;
+template <auto option>
+constexpr auto kParseGroupOption = ParseText<&ServerOptions::group, option>;
 
-template <std::string GroupOptions::* option>
-bool ParseGroupOption(absl::string_view text, ServerOptions& options) {
-  options.group.*option = std::string(text);
-  return !text.empty();
+template <auto address>
+bool ParseAddress(absl::string_view text, ServerOptions& options) {
+  options.*address = std::string(text);
+  return true;
 }
 
 bool ParseLogLevel(absl::string_view text, ServerOptions& options) {
@@ -70,43 +74,31 @@ struct Flag {
 
 constexpr auto kFlags = std::to_array<Flag>({
     {"listen", ServerOptions::kDefaultListen, "HOST:PORT or unix:PATH. Port 0 picks a free one.",
-     [](absl::string_view text, ServerOptions& options) {
-       options.listen = std::string(text);
-       return true;
-     }},
+     ParseAddress<&ServerOptions::listen>},
     {"socket", "PATH",
      "Serves local:PATH through shared memory, and then gRPC only if --listen is given.",
-     [](absl::string_view text, ServerOptions& options) {
-       options.socket = std::string(text);
-       return true;
-     }},
+     ParseAddress<&ServerOptions::socket>},
     {"tls-cert", "FILE", "The server's certificate chain, in PEM.",
-     ParsePath<&SecurityOptions::tls_cert>},
-    {"tls-key", "FILE", "Its private key.", ParsePath<&SecurityOptions::tls_key>},
+     kParsePath<&SecurityOptions::tls_cert>},
+    {"tls-key", "FILE", "Its private key.", kParsePath<&SecurityOptions::tls_key>},
     {"tls-client-ca", "FILE",
      "Requires of each client a certificate from one of these authorities.",
-     ParsePath<&SecurityOptions::tls_client_ca>},
+     kParsePath<&SecurityOptions::tls_client_ca>},
     {"token-file", "FILE",
      "Requires of each client one of its tokens. A line is TOKEN, or NAME TOKEN.",
-     ParsePath<&SecurityOptions::token_file>},
+     kParsePath<&SecurityOptions::token_file>},
     {"health", "HOST:PORT", "A port without TLS that answers only health checks.",
-     [](absl::string_view text, ServerOptions& options) {
-       options.health = std::string(text);
-       return true;
-     }},
+     ParseAddress<&ServerOptions::health>},
     {"metrics", "HOST:PORT", "Serves Prometheus' metrics at /metrics, to anybody.",
-     [](absl::string_view text, ServerOptions& options) {
-       options.metrics = std::string(text);
-       return true;
-     }},
+     ParseAddress<&ServerOptions::metrics>},
     {"log-level", "info", "debug, info, warning, error or off.", ParseLogLevel},
     {"group", "NAME", "Shares named sessions with the Kubernetes pods of this group.",
-     ParseGroupOption<&GroupOptions::name>},
+     kParseGroupOption<&GroupOptions::name>},
     {"advertise", "HOST:PORT", "With --group: the address that reaches this very pod.",
-     ParseGroupOption<&GroupOptions::advertise>},
+     kParseGroupOption<&GroupOptions::advertise>},
     {"service-account", "DIRECTORY",
      "With --group: the pod's token, if it isn't in the usual place.",
-     ParseGroupOption<&GroupOptions::service_account>},
+     kParseGroupOption<&GroupOptions::service_account>},
     {"insecure", nullptr,
      "Allows addresses other than loopback without both TLS and authentication.",
      [](absl::string_view text, ServerOptions& options) {

@@ -62,7 +62,7 @@ class ServerStream final : public GrpcStream {
                const ServerLimits& limits)
       : GrpcStream({kLargestResponse, limits.max_message_bytes}),
         method_(method),
-        window_bytes_(method == Method::kConsume ? kLargestRequest : WindowFor(limits)) {
+        window_bytes_(WindowFor(limits)) {
     context_.AsyncNotifyWhenDone(Expect(Event::kCallEnd));
     if (method == Method::kCollate)
       service.RequestCollate(&context_, &call_, &queue(), &arrivals, this);
@@ -80,7 +80,17 @@ class ServerStream final : public GrpcStream {
   void Cancel() { context_.TryCancel(); }
   bool WasCancelled() const override { return context_.IsCancelled(); }
   // The window, and the messages that are being read and written.
-  size_t OverheadBytes() const override { return window_bytes_ + 2 * kLargestRequest; }
+  size_t OverheadBytes() const override {
+    const bool reads_ahead = method_ == Method::kCollate && expects_credits();
+    const size_t window_bytes = method_ == Method::kConsume ? kLargestRequest : window_bytes_;
+    return window_bytes + 2 * kLargestRequest + (reads_ahead ? kMostReadAhead : 0);
+  }
+
+  // Once the call has come. A narrow window paces it well enough.
+  void AnswerOfferOfCredits() {
+    if (window_bytes_ > kLargestRequest && context_.client_metadata().contains(kCreditsHeader))
+      StartCredits();
+  }
 
  private:
   void StartRead(grpc::ByteBuffer& message, void* tag) override { call_.Read(&message, tag); }
@@ -205,6 +215,7 @@ class ThreadPerCallGrpcServer final : public GrpcServer {
         continue;
       }
       Expect(stream->method());
+      stream->AnswerOfferOfCredits();
       threads_.Start(std::move(stream), [this](ServerStream& call) {
         service_.Serve(call.method(), call, security_->Identify(call.context()));
       });

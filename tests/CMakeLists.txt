@@ -11,7 +11,8 @@ endfunction()
 
 batchwire_test(core
   SOURCES core/buffer_test.cc core/collate_test.cc core/custom_test.cc core/envelope_test.cc
-          core/graph_test.cc core/local_test.cc core/pack_test.cc core/progress_test.cc
+          core/graph_test.cc core/local_test.cc core/pacer_test.cc core/pack_test.cc
+          core/progress_test.cc
           core/recipes_test.cc core/sparse_test.cc core/undo_test.cc core/value_view_test.cc
   DEPENDS batchwire::client)
 batchwire_test(session

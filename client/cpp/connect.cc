@@ -94,6 +94,10 @@ class ClientStream final : public GrpcStream {
         path_(absl::StrCat("/batchwire.v1.BatchService/", MethodName(method))),
         stub_(channel) {
     if (!token.empty()) context_.AddMetadata("authorization", "Bearer " + token);
+    if (IsStreaming(method)) {
+      context_.AddMetadata(kCreditsHeader, "1");
+      ExpectCredits();
+    }
     call_ = stub_.PrepareCall(&context_, path_, &queue());
     call_->StartCall(Expect(Event::kWrite));
   }

@@ -32,11 +32,7 @@ void Outgoing::Add(absl::Span<const FieldView> fields, absl::string_view metadat
     return builder_.footprint() + builder_.num_samples() * kSampleOverhead;
   };
   const size_t limit = std::min(chunk_bytes_, kChunkBytes);
-  if (count > 1) {
-    size_t bytes = kSampleOverhead;
-    for (const FieldView& field : fields) bytes += field.value.size_bytes();
-    if (size() + count * bytes > limit) Seal();
-  }
+  if (count > 1 && size() + count * (kSampleOverhead + SizeOf(fields)) > limit) Seal();
   const size_t before = size();
   if (const absl::Status status = builder_.Add(fields, metadata, count); !status.ok()) {
     for (size_t i = 0; i < count; ++i) AddInvalid(status);

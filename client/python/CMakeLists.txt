@@ -18,7 +18,7 @@ nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
   native/errors.cc native/gpu_array.cc native/isolate_protobuf.cc native/loader.cc native/module.cc
   native/numbers.cc native/prefetch.cc native/reader.cc native/result.cc native/round_trip.cc
   native/sample_devices.cc native/server.cc native/session.cc native/streaming.cc
-  native/structure.cc native/torch_negation.cc native/types.cc native/value_input.cc
+  native/structure.cc native/torch_layout.cc native/types.cc native/value_input.cc
   native/value_output.cc)
 # These must come before NumPy's and Protobuf's headers.
 set_source_files_properties(native/isolate_protobuf.cc native/module.cc

@@ -46,6 +46,12 @@ struct FieldView {
   bool outlives_chunk = false;
 };
 
+inline size_t SizeOf(absl::Span<const FieldView> fields) {
+  size_t bytes = 0;
+  for (const FieldView& field : fields) bytes += field.value.size_bytes();
+  return bytes;
+}
+
 // Turns samples into chunks. After the first sample of a structure it allocates only to grow.
 class ChunkBuilder {
  public:

@@ -227,7 +227,9 @@ absl::Status FrameDecoder::Add(google::protobuf::io::ZeroCopyInputStream& messag
 }
 
 std::optional<Frame> FrameDecoder::TakeFinished() {
-  if (finished_) next_size_.reset();
+  if (!finished_) return std::nullopt;
+  next_size_.reset();
+  is_admitted_ = false;
   return std::exchange(finished_, std::nullopt);
 }
 

@@ -46,6 +46,11 @@ class FrameDecoder {
   // The size of the frame that is finished or announced. Memory for an announced one is allocated
   // only when the next message is added.
   std::optional<size_t> next_size() const { return next_size_; }
+  // Whether reading may go on: that size is unknown, or `admit` has agreed to it, now or before.
+  bool IsAdmitted(absl::FunctionRef<bool(size_t)> admit) {
+    is_admitted_ = next_size_ && (is_admitted_ || admit(*next_size_));
+    return is_admitted_ || !next_size_;
+  }
   std::optional<Frame> TakeFinished();
 
  private:
@@ -57,6 +62,7 @@ class FrameDecoder {
   absl::Status FinishIfComplete();
 
   std::optional<size_t> next_size_;
+  bool is_admitted_ = false;
   std::optional<Frame> finished_;
   // While fragments are due: every part's size, the parts begun, and how full the last one is.
   std::vector<size_t> part_sizes_;

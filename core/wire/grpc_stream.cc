@@ -5,10 +5,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "batchwire/v1/session.pb.h"
 #include "core/base/fork.h"
 
 namespace batchwire {
 namespace {
+
+// As kMostReadAhead, for messages so small that keeping track of them costs more than their bytes.
+constexpr size_t kMostMessagesAhead = 256;
 
 grpc::ByteBuffer ToByteBuffer(Rope message) {
   std::vector<grpc::Slice> slices;
@@ -21,6 +25,15 @@ grpc::ByteBuffer ToByteBuffer(Rope message) {
         owner);
   }
   return {slices.data(), slices.size()};
+}
+
+std::optional<uint64_t> CreditIn(grpc::ByteBuffer& message) {
+  constexpr size_t kLongestCredit = 11;
+  if (message.Length() > kLongestCredit) return std::nullopt;
+  grpc::ProtoBufferReader reader(&message);
+  v1::Credit credit;
+  if (!credit.ParseFromZeroCopyStream(&reader) || !credit.has_total_bytes()) return std::nullopt;
+  return credit.total_bytes();
 }
 
 gpr_timespec ToDeadline(absl::Time deadline) {
@@ -63,26 +76,17 @@ std::map<std::string, int> TransportArguments(size_t window_bytes) {
 
 Stream::Incoming GrpcStream::Read(absl::FunctionRef<bool(size_t)> admit) {
   while (!input_end_) {
-    if (const std::optional<size_t> bytes = decoder_.next_size()) {
-      admitted_ = admitted_ || admit(*bytes);
-      if (!admitted_) return {};
-      if (std::optional<Frame> frame = decoder_.TakeFinished()) {
-        admitted_ = false;
-        return {.frame = std::move(frame)};
-      }
-    }
-    switch (reading_) {
-      case Reading::kIdle:
-        ReadMessage();
-        return {};
-      case Reading::kPending:
-        return {};
-      case Reading::kArrived:
-        if (absl::Status status = DecodeMessage(); !status.ok()) EndInput(std::move(status));
-        break;
-      case Reading::kExhausted:
-        reading_ = Reading::kPending;
-        OnLastMessage(decoder_.next_size().has_value());
+    if (!decoder_.IsAdmitted(admit)) return {};
+    if (std::optional<Frame> frame = decoder_.TakeFinished()) return {.frame = std::move(frame)};
+    if (!arrived_.empty()) {
+      if (absl::Status status = DecodeMessage(); !status.ok()) EndInput(std::move(status));
+    } else if (reading_ == Reading::kExhausted) {
+      reading_ = Reading::kEnded;
+      OnLastMessage(decoder_.next_size().has_value());
+    } else {
+      ReadMessage();
+      Pump();
+      return {};
     }
   }
   return {.end = input_end_};
@@ -91,12 +95,15 @@ Stream::Incoming GrpcStream::Read(absl::FunctionRef<bool(size_t)> admit) {
 void GrpcStream::DiscardInput() {
   discards_ = true;
   decoder_ = {};
-  if (reading_ == Reading::kIdle || reading_ == Reading::kArrived) ReadMessage();
+  arrived_.clear();
+  pacer_.NoteTaken(std::exchange(arrived_bytes_, 0));
+  ReadMessage();
+  Pump();
 }
 
 void GrpcStream::Write(Frame frame) {
   unsent_ = EncodeFrame(frame, limits_.largest_sent);
-  WriteMessage();
+  Pump();
 }
 
 void GrpcStream::Close(const absl::Status& status) {
@@ -138,15 +145,14 @@ void GrpcStream::Drain() {
 void GrpcStream::Handle(Event event, bool ok) {
   switch (event) {
     case Event::kRead:
-      reading_ = ok ? Reading::kArrived : Reading::kExhausted;
-      if (ok && discards_) ReadMessage();
-      return;
+      reading_ = ok ? Reading::kIdle : Reading::kExhausted;
+      if (ok) HandleMessage();
+      return Pump();
     case Event::kWrite:
       writing_ = false;
       writes_ended_ |= !ok;
       if (!ok) unsent_.clear();
-      if (!unsent_.empty()) WriteMessage();
-      return;
+      return Pump();
     case Event::kCallEnd:
       over_ = true;
       return OnCallEnd();
@@ -157,17 +163,34 @@ void GrpcStream::Handle(Event event, bool ok) {
 }
 
 void GrpcStream::ReadMessage() {
+  if (reading_ != Reading::kIdle) return;
   reading_ = Reading::kPending;
   received_.Clear();
   StartRead(received_, Expect(Event::kRead));
 }
 
+void GrpcStream::HandleMessage() {
+  if (const std::optional<uint64_t> total = expects_credits_ ? CreditIn(received_) : std::nullopt) {
+    pacer_.NoteCredit(*total, absl::Now());
+  } else if (discards_) {
+    pacer_.NoteTaken(received_.Length());
+  } else {
+    arrived_bytes_ += received_.Length();
+    arrived_.emplace_back().Swap(&received_);
+  }
+  if (arrived_.empty()) ReadMessage();
+}
+
 absl::Status GrpcStream::DecodeMessage() {
   grpc::ByteBuffer message;
-  message.Swap(&received_);
-  // The peer may send the next message only once it is asked for. Let it, while this one is copied.
-  ReadMessage();
+  message.Swap(&arrived_.front());
+  arrived_.pop_front();
   const size_t size = message.Length();
+  arrived_bytes_ -= size;
+  pacer_.NoteTaken(size);
+  // The peer may send the next message only once it is asked for. Let it, while this one is copied.
+  if (arrived_.empty()) ReadMessage();
+  Pump();
   if (size > limits_.largest_received) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "a message of ", size, " bytes is over the limit of ", limits_.largest_received,
@@ -177,7 +200,19 @@ absl::Status GrpcStream::DecodeMessage() {
   return decoder_.Add(reader, size);
 }
 
-void GrpcStream::WriteMessage() {
+void GrpcStream::Pump() {
+  if (writing_ || writes_ended_ || over_) return;
+  if (const std::optional<uint64_t> total = pacer_.TakeCredit()) {
+    v1::Credit credit;
+    credit.set_total_bytes(*total);
+    return StartWrite(ToByteBuffer({Buffer::FromString(credit.SerializeAsString())}),
+                      Expect(Event::kWrite));
+  }
+  if (unsent_.empty()) return;
+  const bool may_get_credit = reading_ < Reading::kExhausted && arrived_bytes_ < kMostReadAhead &&
+                              arrived_.size() < kMostMessagesAhead;
+  if (may_get_credit && !pacer_.MaySend()) return ReadMessage();
+  pacer_.NoteSent(RopeSize(unsent_.front()), absl::Now());
   StartWrite(ToByteBuffer(std::move(unsent_.front())), Expect(Event::kWrite));
   unsent_.pop_front();
 }

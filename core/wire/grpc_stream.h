@@ -11,6 +11,7 @@
 
 #include "core/base/mutex.h"
 #include "core/wire/envelope.h"
+#include "core/wire/pacer.h"
 #include "core/wire/stream.h"
 
 namespace batchwire {
@@ -20,6 +21,9 @@ absl::Status StartGrpc();
 
 // Tells a status that the server's own code gave from one that stands for a broken connection.
 inline constexpr const char* kOwnStatusTrailer = "batchwire-status";
+
+// From a client that follows what session.proto says of a Credit.
+inline constexpr const char* kCreditsHeader = "batchwire-credits";
 
 // What a probing gRPC lets a peer send ahead at first.
 inline constexpr size_t kFirstProbedWindow = 4 * kMiB;
@@ -36,7 +40,7 @@ class GrpcStream : public Stream {
  public:
   Incoming Read(absl::FunctionRef<bool(size_t)> admit) final;
   void DiscardInput() final;
-  bool CanWrite() const final { return !writing_ && !writes_ended_; }
+  bool CanWrite() const final { return !writing_ && unsent_.empty() && !writes_ended_; }
   void Write(Frame frame) final;
   void Close(const absl::Status& status) final;
   bool IsOver() const final { return over_; }
@@ -52,7 +56,19 @@ class GrpcStream : public Stream {
     size_t largest_received;
   };
 
+  // A credit may be behind other messages, so an end that waits for one reads up to this much
+  // ahead. Past that it sends without.
+  static constexpr size_t kMostReadAhead = 3 * kLargestRequest;
+
   explicit GrpcStream(Limits limits) : limits_(limits) {}
+
+  // A client calls the first before its call begins, and a server that agrees the second.
+  void ExpectCredits() { expects_credits_ = true; }
+  void StartCredits() {
+    ExpectCredits();
+    pacer_.Start();
+  }
+  bool expects_credits() const { return expects_credits_; }
 
   grpc::CompletionQueue& queue() { return queue_; }
   // The tag for an operation that is about to start. Until one for kWrite completes, none follows.
@@ -63,7 +79,7 @@ class GrpcStream : public Stream {
   void Drain();
 
  private:
-  enum class Reading : uint8_t { kIdle, kPending, kArrived, kExhausted };
+  enum class Reading : uint8_t { kIdle, kPending, kExhausted, kEnded };
 
   virtual void StartRead(grpc::ByteBuffer& message, void* tag) = 0;
   virtual void StartWrite(const grpc::ByteBuffer& message, void* tag) = 0;
@@ -73,9 +89,12 @@ class GrpcStream : public Stream {
   virtual void OnCallEnd() = 0;
 
   void Handle(Event event, bool ok);
+  // Unless a read is under way, or there are no more.
   void ReadMessage();
+  void HandleMessage();
   absl::Status DecodeMessage();
-  void WriteMessage();
+  // Starts the next write, if it is time for one.
+  void Pump();
 
   const Limits limits_;
   grpc::CompletionQueue queue_;
@@ -83,11 +102,15 @@ class GrpcStream : public Stream {
   bool over_ = false;
 
   grpc::ByteBuffer received_;
+  std::deque<grpc::ByteBuffer> arrived_;
+  size_t arrived_bytes_ = 0;
   FrameDecoder decoder_;
   Reading reading_ = Reading::kIdle;
-  bool admitted_ = false;
   bool discards_ = false;
   std::optional<absl::Status> input_end_;
+
+  Pacer pacer_;
+  bool expects_credits_ = false;
 
   std::deque<Rope> unsent_;
   bool writing_ = false;

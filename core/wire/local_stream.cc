@@ -76,15 +76,8 @@ void LocalStream::Enqueue(RecordSocket::Received received, Buffer lent) {
 }
 
 Stream::Incoming LocalStream::Read(absl::FunctionRef<bool(size_t)> admit) {
-  while (!input_end_) {
-    if (const std::optional<size_t> bytes = decoder_.next_size()) {
-      admitted_ = admitted_ || admit(*bytes);
-      if (!admitted_) break;
-      if (std::optional<Frame> frame = decoder_.TakeFinished()) {
-        admitted_ = false;
-        return {.frame = std::move(frame)};
-      }
-    }
+  while (!input_end_ && decoder_.IsAdmitted(admit)) {
+    if (std::optional<Frame> frame = decoder_.TakeFinished()) return {.frame = std::move(frame)};
     if (arrivals_.empty()) {
       if (is_lost_) input_end_ = loss_;
       break;

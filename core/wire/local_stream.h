@@ -78,7 +78,6 @@ class LocalStream : public Stream {
   size_t read_at_ = 0;
   size_t unacknowledged_bytes_ = 0;
   FrameDecoder decoder_;
-  bool admitted_ = false;
   bool discards_ = false;
   absl::Status loss_;
   std::optional<absl::Status> input_end_;

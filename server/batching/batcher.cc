@@ -102,11 +102,7 @@ void Batcher::Release(size_t count) {
 absl::Time Batcher::OldestHeld() const {
   absl::Time oldest = absl::InfiniteFuture();
   for (const Draft& draft : held_) {
-    for (const Items& batch : draft.batches) {
-      ForEachStretch(batch, [&](const HeldChunk& held, size_t, size_t) {
-        oldest = std::min(oldest, held.arrival);
-      });
-    }
+    for (const Items& batch : draft.batches) oldest = std::min(oldest, OldestArrival(batch));
   }
   return oldest;
 }

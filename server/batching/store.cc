@@ -19,6 +19,14 @@ std::vector<ChunkSlice> SlicesOf(ItemSpan items) {
   return slices;
 }
 
+absl::Time OldestArrival(ItemSpan items) {
+  absl::Time oldest = absl::InfiniteFuture();
+  ForEachStretch(items, [&](const HeldChunk& held, size_t, size_t) {
+    oldest = std::min(oldest, held.arrival);
+  });
+  return oldest;
+}
+
 SampleIds IdsOf(ItemSpan items) {
   SampleIds ids;
   ForEachStretch(items, [&](const HeldChunk& held, size_t begin, size_t end) {

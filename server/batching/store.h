@@ -82,6 +82,8 @@ void ForEachStretch(ItemSpan items, Visit visit) {
 void AppendItems(HeldChunk& held, size_t begin, size_t end, bool is_alone, Items& items);
 std::vector<ChunkSlice> SlicesOf(ItemSpan items);
 SampleIds IdsOf(ItemSpan items);
+// InfiniteFuture if there are none.
+absl::Time OldestArrival(ItemSpan items);
 
 // Owns chunks until all their rows have been released. It must outlive its leases.
 class Store {

@@ -42,14 +42,6 @@ std::optional<double> FillOf(ItemSpan items, const Limits& limits) {
   return fill;
 }
 
-absl::Time OldestArrival(ItemSpan items) {
-  absl::Time oldest = absl::InfiniteFuture();
-  ForEachStretch(items, [&](const HeldChunk& held, size_t, size_t) {
-    oldest = std::min(oldest, held.arrival);
-  });
-  return oldest;
-}
-
 }  // namespace
 
 StepOrder::StepOrder(const Draft& draft, Position position, const Limits& limits, Collator collator,

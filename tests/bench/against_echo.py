@@ -4,32 +4,25 @@ import contextlib
 import functools
 import itertools
 import queue
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import grpc
 import numpy as np
 from harness import compare, rate, running
 from over_grpc import RELAY
+from servers import SERVE, stock_client
 from workloads import WORKLOADS
 
 import batchwire as bw
-
-sys.path.append(str(Path(__file__).parents[1] / "python"))
-sys.path.append(str(Path(__file__).parents[1] / "faults"))
-from support import import_stock_client
 
 
 @contextlib.contextmanager
 def servers():
     with (
-        tempfile.TemporaryDirectory() as directory,
-        running("batchwire", "serve", "--listen", "127.0.0.1:0") as (_, ours),
+        running(*SERVE) as (_, ours),
         running(RELAY, "serve", "slices", "grpc") as (_, echo),
     ):
-        yield import_stock_client(Path(directory)), ours, echo
+        yield stock_client(), ours, echo
 
 
 def inverse_p99(start, item, count, pause):

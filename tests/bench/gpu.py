@@ -4,8 +4,8 @@ import functools
 import itertools
 
 import torch
-from harness import compare, print_row, rate
-from in_process import METHODS, MOST_THREADS, STACK, torch_pool
+from harness import compare, print_heading, rate, with_threads
+from in_process import METHODS, STACK, torch_pool
 from torch_geometric.data import Batch, Data
 from workloads import WORKLOADS, checksum
 
@@ -90,13 +90,9 @@ def run(name):
         tensors = tensors_of(reference(group)).items()
         return {key: value.pin_memory().to("cuda", non_blocking=True) for key, value in tensors}
 
-    def peer_rate(threads):
-        torch.set_num_threads(threads)
-        return rate_on_gpu(peer, groups)
-
     fetched = {key: value.cpu() for key, value in tensors_of(ours(groups[0])).items()}
     assert checksum(fetched) == checksum(tensors_of(reference(groups[0])))
-    settings = [functools.partial(peer_rate, threads) for threads in {1, MOST_THREADS}]
+    settings = with_threads(functools.partial(rate_on_gpu, peer, groups))
     our_rate = functools.partial(rate_on_gpu, ours, groups)
     compare(f"to the GPU, {name}", our_rate, "torch, pinned", settings, TARGETS[name])
 
@@ -110,7 +106,7 @@ def run(name):
 
 if __name__ == "__main__":
     print(torch.cuda.get_device_name(), "with torch", torch.__version__)
-    print_row("Workload", "Samples/s", "Peer", "Samples/s", "Ratio", "Target")
-    print_row("---", "--:", "---", "--:", "--:", "---")
+    print_heading("Workload", "Samples/s", "Peer", "Samples/s", "Ratio", "Target")
+
     for name in TARGETS:
         run(name)

@@ -1,14 +1,13 @@
 """bw.collate against torch's own functions, on torch tensors."""
 
 import functools
-import itertools
 
 import numpy as np
 import torch
-from harness import compare, rate
+from harness import compare_calls
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
-from workloads import WORKLOADS, checksum
+from workloads import WORKLOADS, checksum, read
 
 import batchwire as bw
 
@@ -35,11 +34,18 @@ METHODS = {"tokens": PAD, "audio": PAD, "points": CONCAT}
 TARGETS = {"image": 1, "tabular": 2, "tokens": 3, "audio": 1, "points": 1}
 
 
+@functools.lru_cache(maxsize=1)
 def torch_pool(name):
     return [
         {key: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for key, v in sample.items()}
         for sample in WORKLOADS[name].pool()
     ]
+
+
+def expected_checksum(name):
+    """Of the workload's first batch."""
+    _, reference, _ = METHODS.get(name, STACK)
+    return checksum(reference(torch_pool(name)[: WORKLOADS[name].batch_size]))
 
 
 def run(name):
@@ -49,16 +55,9 @@ def run(name):
     groups = [pool[i : i + size] for i in range(0, len(pool), size)]
     assert checksum(bw.collate(groups[0], strategy).data) == checksum(reference(groups[0]))
 
-    def ours():
-        return rate((bw.collate(group, strategy).data for group in itertools.cycle(groups)), size)
-
-    def peer(threads):
-        torch.set_num_threads(threads)
-        return rate(map(reference, itertools.cycle(groups)), size)
-
-    settings = [functools.partial(peer, threads) for threads in {1, MOST_THREADS}]
-    compare(f"in process, {name}", ours, peer_name, settings, TARGETS.get(name))
+    ours = (lambda group: bw.collate(group, strategy).data), groups
+    row = f"in process, {name}"
+    compare_calls(row, size, ours, peer_name, (reference, groups), TARGETS.get(name), read)
 
 
-MOST_THREADS = torch.get_num_threads()
-ROWS = [(f"in process, {name}", functools.partial(run, name)) for name in WORKLOADS]
+ROWS = [(f"in process, {name}", functools.partial(run, name)) for name in TARGETS]

@@ -1,51 +1,36 @@
 """bw.DataLoader against torch's. As a program it runs the rows that need torch_sparse."""
 
+import contextlib
 import functools
 import io
 import itertools
 import multiprocessing
-import statistics
 import subprocess
 import sys
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
+import peers
 import torch
-from harness import compare, print_row, rate
-from in_process import METHODS, STACK, TARGETS, torch_pool
+from harness import BUILD, Endless, best_of, compare, rate, with_threads
+from in_process import METHODS, STACK, TARGETS, expected_checksum, torch_pool
 from torch.utils.data import DataLoader
 from workloads import WORKLOADS, checksum, read
 
 import batchwire as bw
 
-# Otherwise each worker would import torch and unpickle the pool, on both sides.
-multiprocessing.set_start_method("fork", force=True)
-
-SPARSE_PYTHON = Path(__file__).parents[2] / "build/torch-sparse/bin/python"
+SPARSE_PYTHON = BUILD / "torch-sparse/bin/python"
 OUR_WORKERS = 2
 TORCH_WORKERS = (1, 2, 4)
 FIRST_BATCH_ROUNDS = 21
-
-
-class Repeated(torch.utils.data.Dataset):
-    def __init__(self, pool, transform=None):
-        self.pool, self.transform, self.length = pool, transform, 2**40
-
-    def __len__(self):
-        return self.length
-
-    def __getitem__(self, index):
-        sample = self.pool[index % len(self.pool)]
-        return self.transform(sample) if self.transform else sample
 
 
 def dense(name):
     """A dataset, a batch size, each side's collate_fn, and what gives a batch's dict of tensors."""
     strategy, reference, _ = METHODS.get(name, STACK)
     ours = strategy if name in METHODS else None
-    return Repeated(torch_pool(name)), WORKLOADS[name].batch_size, ours, reference, dict
+    return Endless(torch_pool(name)), WORKLOADS[name].batch_size, ours, reference, dict
 
 
 def same_function(name):
@@ -61,7 +46,7 @@ def graphs():
     from structured import graph_groups
     from torch_geometric.data import Batch
 
-    dataset = Repeated(list(itertools.chain(*graph_groups())))
+    dataset = Endless(list(itertools.chain(*graph_groups())))
     return dataset, 256, bw.Graph(), Batch.from_data_list, lambda batch: batch.to_dict()
 
 
@@ -74,7 +59,7 @@ def sparse():
         return torch_sparse.SparseTensor(row=row, col=col, value=value, sparse_sizes=(size, size))
 
     torch.manual_seed(0)
-    dataset = Repeated([matrix(size) for size in torch.randint(100, 501, (1024,)).tolist()])
+    dataset = Endless([matrix(size) for size in torch.randint(100, 501, (1024,)).tolist()])
     peer = functools.partial(torch_sparse.cat, dim=(0, 1))
     return dataset, 64, bw.SparseCat(), peer, lambda batch: dict(enumerate(batch.coo()))
 
@@ -93,7 +78,7 @@ def jpeg():
         return {"image": torch.from_numpy(pixels).permute(2, 0, 1), "label": sample[1]}
 
     rng = np.random.default_rng(0)
-    return Repeated([encoded(rng) for _ in range(256)], decode), 64, None, None, dict
+    return Endless([encoded(rng) for _ in range(256)], decode), 64, None, None, dict
 
 
 def flowing(loader, tensors):
@@ -138,19 +123,41 @@ def first_batch(row, workload):
         read(tensors(next(batches)))
         return 1 / (time.perf_counter() - start)
 
-    runs = [
-        (
-            starts_per_second(bw.DataLoader, ours, OUR_WORKERS),
-            starts_per_second(DataLoader, theirs, OUR_WORKERS),
-        )
-        for _ in range(FIRST_BATCH_ROUNDS)
-    ]
-    our_rate, peer_rate = map(statistics.median, zip(*runs, strict=True))
-    ratio = our_rate / peer_rate
-    verdict = f"1x, {'met' if ratio >= 1 else 'MISSED'}"
-    print_row(
-        row, f"{our_rate:.1f}", "torch's DataLoader", f"{peer_rate:.1f}", f"{ratio:.2f}x", verdict
-    )
+    contender = functools.partial(starts_per_second, bw.DataLoader, ours, OUR_WORKERS)
+    peer = functools.partial(starts_per_second, DataLoader, theirs, OUR_WORKERS)
+    compare(row, contender, "torch's DataLoader", [peer], 1, FIRST_BATCH_ROUNDS)
+
+
+def our_best(name):
+    """With or without workers, for peers that have their choice of threads or processes too."""
+    dataset, size, strategy, _, tensors = dense(name)
+    loaders = [bw.DataLoader(dataset, size, num_workers=n, collate_fn=strategy) for n in (0, 2)]
+    return best_of([functools.partial(flowing, loader, tensors) for loader in loaders])
+
+
+def spdl(row, name):
+    from spdl.pipeline import PipelineBuilder
+
+    dataset, size, _, reference, _ = dense(name)
+
+    def fetch(first):
+        return reference([dataset[index] for index in range(first, first + size)])
+
+    def run(threads):
+        stages = PipelineBuilder().add_source(itertools.count(0, size))
+        stages = stages.pipe(fetch, concurrency=threads, output_order="input").add_sink(2)
+        pipeline = stages.build(num_threads=threads)
+        with pipeline.auto_stop():
+            return rate(iter(pipeline), size)
+
+    settings = [each for n in (1, 2) for each in with_threads(functools.partial(run, n))]
+    compare(row, our_best(name), "SPDL", settings, 2)
+
+
+def ray_data(row, name):
+    with contextlib.ExitStack() as stack:
+        settings = peers.start("ray_data", (1, 8), stack, name, expected_checksum(name))
+        compare(row, our_best(name), "Ray Data", settings, 2)
 
 
 def in_sparse_environment(row):
@@ -178,6 +185,8 @@ ROWS = [
             for n in ("image", "tokens")
         ),
         *((f"no workers, {n}", steady, named(n), None, [0]) for n in ("image", "tabular")),
+        *((f"threads, {n}", spdl, n) for n in ("image", "tabular", "tokens")),
+        *((f"tasks, {n}", ray_data, n) for n in ("image", "tabular", "tokens")),
         *((f"first batch, {n}", first_batch, named(n)) for n in TARGETS),
         ("first batch, graphs", first_batch, graphs),
         ("first batch, sparse", in_sparse_environment),
@@ -186,5 +195,6 @@ ROWS = [
 ]
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")
     run, *arguments = SPARSE_ROWS[sys.argv[1]]
     run(sys.argv[1], *arguments)

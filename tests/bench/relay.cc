@@ -4,7 +4,8 @@
 //   relay drive MODE TUNING ADDRESS SAMPLES_PER_MESSAGE SECONDS
 //
 // MODE is "slices" to pass bytes on untouched, or "copies" to go through generated messages at both
-// ends. TUNING is "grpc" for gRPC's default transport settings, or "ours" for batchwire's.
+// ends. TUNING is "grpc" for gRPC's default transport settings, or "ours" for batchwire's, with a
+// window of one message.
 
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -187,7 +188,7 @@ void Main(const std::vector<std::string>& arguments) {
   Require(arguments.size() == (arguments.size() > 1 && arguments[1] == "serve" ? 4 : 7),
           "see relay.cc for usage");
   Settings settings{arguments[2] == "copies"};
-  if (arguments[3] == "ours") settings.arguments = TransportArguments();
+  if (arguments[3] == "ours") settings.arguments = TransportArguments(kLargestRequest);
   if (arguments[1] == "serve") Serve(settings);
 
   grpc::ChannelArguments channel;

@@ -7,14 +7,14 @@ import subprocess
 import threading
 
 import numpy as np
-from harness import SECONDS, compare, print_row, rate, running
-from over_grpc import BUILD, library
+import peers
+from harness import PROGRAMS, SECONDS, compare, print_row, rate, running, verdict
+from servers import SERVE
 from workloads import WORKLOADS, checksum, read, tokens
 
 import batchwire as bw
 
-SCALE = BUILD / "release/bin/scale_bench"
-SERVE = ("batchwire", "serve", "--listen", "127.0.0.1:0")
+SCALE = PROGRAMS / "scale_bench"
 
 
 @contextlib.contextmanager
@@ -56,7 +56,7 @@ def send_many(row):
         _, address = stack.enter_context(running(*SERVE))
         with streaming(address, spec, pieces, "send_many") as batches:
             assert checksum(next(batches)) == expected
-        peer = library("flight", (256,), stack, "tabular", expected)
+        peer = peers.start("flight", (256,), stack, "tabular", expected)
         compare(
             row, functools.partial(stream_rate, address, spec, pieces), "Arrow Flight", peer, 1.5
         )
@@ -98,7 +98,7 @@ def batch_sizes(strategy, **options):
 
 
 def print_quality(row, text, target, is_met):
-    print_row(row, "", "", "", text, f"{target}, {'met' if is_met else 'MISSED'}" if target else "")
+    print_row(row, "", "", "", text, verdict(target, is_met) if target else "")
 
 
 def padding(row, target, **options):

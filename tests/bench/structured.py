@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import torch
-from harness import compare_calls
+from harness import BUILD, compare_calls
 from in_process import torch_pool
 from tensordict import TensorDict
 from torch_geometric.data import Batch, Data
@@ -14,8 +14,6 @@ from transformers import DataCollatorWithFlattening
 from workloads import checksum
 
 import batchwire as bw
-
-BUILD = Path(__file__).parents[2] / "build"
 
 
 def grouped(pool, size):

@@ -71,7 +71,7 @@ WORKLOADS = {
     "tokens": Workload(64, 256, tokens),
     "audio": Workload(32, 16, audio),
     "points": Workload(16, 12, points),
-    # These have no targets. They show whether the speed holds for other shapes and sizes.
+    # These have no targets. They show whether the loader's speed holds for other shapes and sizes.
     "tiny batches": Workload(4, 16384, tabular),
     "200 fields": Workload(128, 8, lambda rng: {f"f{i}": floats(rng, 4) for i in range(200)}),
     "video": Workload(4, 6, lambda rng: image(rng, (16, 3, 384, 384))),

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -65,13 +64,6 @@ def segments(pid="self"):
 
 def segment_of(array):
     return next((inode for span, inode in segments().items() if array.ctypes.data in span), None)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def bits(tensor):

@@ -8,7 +8,8 @@ import time
 
 import numpy as np
 import pytest
-from support import eventually, peak_bytes, serving
+from processes import wait_until
+from support import peak_bytes, serving
 
 import batchwire as bw
 
@@ -40,10 +41,10 @@ def capped_server(*flags):
         threads = [threading.Thread(target=work, daemon=True) for work in (produce, consume)]
         for thread in threads:
             thread.start()
-        eventually(lambda: steps)
+        wait_until(lambda: steps)
         yield client
         before = session.status()["position"]["index"]
-        eventually(lambda: steps[-1] > before + 10)
+        wait_until(lambda: steps[-1] > before + 10)
         assert steps[: before + 10] == list(range(before + 10))
         assert peak_bytes(server) < 192 * MIB
         session.delete()

@@ -13,7 +13,8 @@ import psutil
 import pytest
 import torch
 from loader_datasets import LARGE, Calling
-from support import eventually, segment_of, segments
+from processes import wait_until
+from support import segment_of, segments
 
 import batchwire as bw
 
@@ -274,7 +275,7 @@ def is_gone(process):
 
 def test_ctrl_c_stops_the_workers_quietly(tmp_path):
     with stuck_trainer(tmp_path, "fork") as (trainer, workers):
-        eventually(lambda: psutil.Process(trainer.pid).status() == psutil.STATUS_SLEEPING)
+        wait_until(lambda: psutil.Process(trainer.pid).status() == psutil.STATUS_SLEEPING)
         os.killpg(trainer.pid, signal.SIGINT)
         assert trainer.stdout.readline() == "interrupted\n"
         assert all(map(is_gone, workers))
@@ -286,4 +287,4 @@ def test_killed_trainer_leaves_no_worker(tmp_path, method):
     with stuck_trainer(tmp_path, method) as (trainer, _):
         descendants = psutil.Process(trainer.pid).children(recursive=True)
         trainer.kill()
-        eventually(lambda: all(map(is_gone, descendants)))
+        wait_until(lambda: all(map(is_gone, descendants)))

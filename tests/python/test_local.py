@@ -16,7 +16,8 @@ import sys
 import numpy as np
 import psutil
 import pytest
-from support import PROGRAM, eventually, run_python, segment_of, segments, serving
+from processes import wait_until
+from support import PROGRAM, run_python, segment_of, segments, serving
 
 import batchwire as bw
 
@@ -126,7 +127,7 @@ def test_pools_stay_within_the_servers_memory_and_go_when_idle(path):
             rings = 2 * (2 * MIB + mmap.PAGESIZE)
             assert sum(map(len, segments(server.pid))) - rings <= 64 * MIB / 4
         assert {segment_of(batch.data) is None for batch in held} == {True, False}
-        eventually(lambda: sum(map(len, segments(server.pid))) == rings)
+        wait_until(lambda: sum(map(len, segments(server.pid))) == rings)
         assert all(map(is_intact, held + [next(stream) for stream in streams]))
 
 
@@ -136,7 +137,7 @@ def test_abandoned_calls_leave_nothing_in_the_server(path):
         descriptors, threads = process.num_fds(), process.num_threads()
         for _ in range(30):
             assert is_intact(next(bw.Client(server.address).batches(counting(), SPEC)))
-        eventually(lambda: (process.num_fds(), process.num_threads()) == (descriptors, threads))
+        wait_until(lambda: (process.num_fds(), process.num_threads()) == (descriptors, threads))
         assert not segments(server.pid)
 
 

@@ -13,7 +13,8 @@ import grpc
 import numpy as np
 import psutil
 import pytest
-from support import eventually, peak_bytes, serving
+from processes import wait_until
+from support import peak_bytes, serving
 
 import batchwire as bw
 
@@ -115,7 +116,7 @@ def test_accepted_connections_are_kept_alive_by_tcp(server):
         connection.recv(1)
         ends = f":{int(port):04X} \\w+:{connection.getsockname()[1]:04X}"
         has_timer = re.compile(ends + r" 01 \S+ 02:")
-        eventually(
+        wait_until(
             lambda: any(has_timer.search(t.read_text()) for t in Path("/proc/net").glob("tcp*"))
         )
 

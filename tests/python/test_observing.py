@@ -9,8 +9,9 @@ import time
 
 import numpy as np
 import pytest
+from processes import wait_until
 from prometheus_client.parser import text_string_to_metric_families
-from support import PROGRAM, eventually, serving
+from support import PROGRAM, serving
 
 import batchwire as bw
 
@@ -38,7 +39,7 @@ def test_counts_are_those_of_the_samples(observed):
     client, read = observed
     samples = [np.ones(1), np.ones(4), "bad", np.ones(2)]
     assert len(list(client.batches(samples, bw.Spec(bw.Pad(), 2, on_invalid="skip")))) == 2
-    eventually(lambda: read()["calls_total OK Collate"] == 1)
+    wait_until(lambda: read()["calls_total OK Collate"] == 1)
     expected = {
         "received_samples_total": 4,
         "skipped_samples_total": 1,
@@ -72,14 +73,14 @@ def test_fill_is_the_share_of_the_tightest_limit(observed, spec, fill):
 def test_waiting_is_put_down_to_the_side_that_waits(observed):
     client, read = observed
     starved = client.session("starved", SPEC).consumer()
-    eventually(lambda: read()["consumer_wait_seconds_total"] > 0.5)
+    wait_until(lambda: read()["consumer_wait_seconds_total"] > 0.5)
     assert read()["producer_wait_seconds_total"] == 0
     starved.close()
 
     producer = client.session("full", bw.Spec(bw.Stack(), 1, max_buffer_bytes=200_000)).producer()
     with pytest.raises(bw.DeadlineError):
         any(producer.send(np.ones(1000), timeout=0.2) for _ in itertools.count())
-    eventually(lambda: read()["producer_wait_seconds_total"] > 0.5)
+    wait_until(lambda: read()["producer_wait_seconds_total"] > 0.5)
     assert (read()["sessions live"], read()["streams"]) == (2, 1)
     assert read()["memory_bytes"] > 3 * 2**20
     producer.abort()

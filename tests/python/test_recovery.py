@@ -15,7 +15,7 @@ from faulty_job import FaultyJob, expected_numbers, plain_job
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from processes import Member, Server, wait_until
 from relay import Relay
-from support import eventually, run_python
+from support import run_python
 
 import batchwire as bw
 
@@ -158,7 +158,7 @@ def test_draining_server_takes_nothing_new_and_lets_live_sessions_finish():
 
         server.send_signal(signal.SIGTERM)
         not_serving = health_pb2.HealthCheckResponse.NOT_SERVING
-        eventually(lambda: stub.Check(health_pb2.HealthCheckRequest()).status == not_serving)
+        wait_until(lambda: stub.Check(health_pb2.HealthCheckRequest()).status == not_serving)
         for attempt in (
             lambda: client.session("new", SPEC),
             lambda: next(client.batches([1], SPEC)),

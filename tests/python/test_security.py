@@ -11,7 +11,8 @@ import pytest
 from certificates import Authority
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
-from support import PROGRAM, eventually, serving
+from processes import wait_until
+from support import PROGRAM, serving
 
 import batchwire as bw
 
@@ -174,7 +175,7 @@ def test_certificate_is_reloaded_while_streams_go_on(authority, stranger, tmp_pa
         assert next(stream).step == 0
         for new, old in zip(stranger.issue("new", "IP:127.0.0.1"), (cert, key), strict=True):
             shutil.copy(new, old)
-        eventually(lambda: outcome(server.address, tls=stranger.cert) == "OK")
+        wait_until(lambda: outcome(server.address, tls=stranger.cert) == "OK")
         assert outcome(server.address, tls=authority.cert) == "UNAVAILABLE"
         assert all(next(stream).step == step for step in range(1, 5000))
 

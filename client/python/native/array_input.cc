@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/python/native/dlpack_dtype.h"
 #include "client/python/native/errors.h"
-#include "client/python/native/torch_negation.h"
+#include "client/python/native/torch_layout.h"
 
 namespace batchwire::python {
 namespace {
@@ -38,9 +38,6 @@ void Look(PyArrayObject* array, StridedView& view) {
   view.byte_swapped = PyArray_ISBYTESWAPPED(array);
 }
 
-// Not a guarded static: making it runs Python code, which can let another thread ask for it too.
-constinit std::optional<NegationFlag> negation;
-
 const DLTensor& TensorIn(nb::handle capsule) {
   // A capsule that nobody claims frees its tensor itself.
   const auto* managed =
@@ -63,9 +60,7 @@ bool PeekThroughCapsule(nb::handle array, DLTensor& tensor, nb::object& layout) 
 // negated and conjugated views.
 bool PeekAtTorch(nb::handle array, const DLPackExchangeAPI* exchange, DLTensor& tensor,
                  nb::object& layout) {
-  if (!negation) [[unlikely]]
-    negation = NegationFlag();
-  if (negation->IsSetIn(array)) return false;
+  if (TorchLayout::Get().IsNegated(array)) return false;
   if (exchange != nullptr ? exchange->dltensor_from_py_object_no_sync(array.ptr(), &tensor) == 0
                           : PeekThroughCapsule(array, tensor, layout)) {
     return tensor.dtype.code != kDLComplex;
@@ -139,7 +134,6 @@ ArrayInput ReadArray(nb::handle array, const TypeInfo& type, bool allows_gpu) {
   } else if (DLTensor tensor;
              type.kind == Kind::kTorch && PeekAtTorch(array, type.exchange, tensor, input.layout)) {
     Look(tensor, input);
-
   } else {
     Export(array, allows_gpu, input);
   }

@@ -55,25 +55,36 @@ SampleDevices DevicesFor(const std::optional<std::string>& name) {
 // How many fields are fetched together, ahead of their reading.
 constexpr size_t kFieldsAhead = 96;
 
+// Replaces each bw.Sample with its data. Returns every item's metadata, or None if none was one.
+nb::object TakeMetadata(absl::Span<PyObject*> items) {
+  nb::object metadata = nb::none();
+  for (size_t index = 0; index < items.size(); ++index) {
+    if (index + 16 < items.size()) __builtin_prefetch(items[index + 16]);
+    if (!Item::IsWrapped(items[index])) continue;
+    Item item(items[index]);
+    if (metadata.is_none())
+      metadata = nb::list(nb::make_tuple(nb::none())) * nb::int_(items.size());
+    metadata[index] = item.metadata;
+    Py_SETREF(items[index], item.data.release().ptr());
+  }
+  return metadata;
+}
+
 nb::tuple Collate(const Collator& collator, nb::handle samples, std::optional<Framework> framework,
                   const std::optional<std::string>& device) {
-  const auto items = nb::borrow<nb::tuple>(Own(PySequence_Tuple(samples.ptr())));
+  const nb::object list = Own(PySequence_List(samples.ptr()));
+  const absl::Span<PyObject*> objects(PySequence_Fast_ITEMS(list.ptr()),
+                                      PyList_GET_SIZE(list.ptr()));
+  const nb::object metadata = TakeMetadata(objects);
   SampleReader reader(collator, SampleReader::Mode::kInProcess, DevicesFor(device));
-  ChunkBuilder builder(items.size());
-  const absl::Span<PyObject* const> objects(PySequence_Fast_ITEMS(items.ptr()), items.size());
-  nb::object metadata = nb::none();
+  ChunkBuilder builder(objects.size());
   try {
     for (size_t index = 0, fetched = 1; index < objects.size(); ++index) {
-      const Item item(objects[index]);
-      if (item.metadata.is_valid()) {
-        if (metadata.is_none())
-          metadata = nb::list(nb::make_tuple(nb::none())) * nb::int_(objects.size());
-        metadata[index] = item.metadata;
-      }
-      const absl::Span<const FieldView> fields = reader.Read(item.data);
+      const absl::Span<const FieldView> fields = reader.Read(objects[index]);
       if (index + 1 == fetched) {
         const size_t count = 1 + kFieldsAhead / (fields.size() + 1);
-        PrefetchSamples(objects.subspan(std::exchange(fetched, fetched + count), count));
+        PrefetchSamples(objects.subspan(std::exchange(fetched, fetched + count), count),
+                        SizeOf(fields));
       }
       Check(builder.Add(fields));
     }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "client/python/native/numpy.h"
+#include "client/python/native/torch_layout.h"
 
 namespace batchwire::python {
 namespace {
@@ -20,13 +22,34 @@ void PrefetchContents(PyObject* object) {
   } else if (PyArray_CheckExact(object) ||
              (PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_HEAPTYPE) != 0 &&
               Py_TYPE(object)->tp_basicsize > Py_ssize_t{sizeof(PyObject)})) {
-    PrefetchLines(*reinterpret_cast<void**>(object + 1), 3);
+    PrefetchLines(*reinterpret_cast<void**>(object + 1), 4);
+  }
+}
+
+// The CPU fetches ahead by itself through small samples that were made one after another.
+bool NeedNoHelp(absl::Span<PyObject* const> samples, size_t bytes_each) {
+  constexpr size_t kNear = 512;
+  const auto distance = std::abs(reinterpret_cast<intptr_t>(samples.back()) -
+                                 reinterpret_cast<intptr_t>(samples.front()));
+  return bytes_each < kNear && std::cmp_less(distance, kNear * samples.size());
+}
+
+void PrefetchElements(absl::Span<PyObject* const> objects) {
+  const TorchLayout* torch = TorchLayout::IfKnown();
+  if (torch == nullptr) return;
+  for (PyObject* object : objects) {
+    if (const auto* storage = torch->StorageOf(object)) PrefetchLines(storage, 2);
+  }
+  for (PyObject* object : objects) {
+    if (const auto* storage = torch->StorageOf(object))
+      PrefetchLines(TorchLayout::ElementsIn(storage), 4);
   }
 }
 
 }  // namespace
 
-void PrefetchSamples(absl::Span<PyObject* const> samples) {
+void PrefetchSamples(absl::Span<PyObject* const> samples, size_t bytes_each) {
+  if (samples.empty() || NeedNoHelp(samples, bytes_each)) return;
   std::array<PyObject*, 512> objects;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   size_t count = 0;
   const auto add = [&](PyObject* object) {
@@ -46,6 +69,7 @@ void PrefetchSamples(absl::Span<PyObject* const> samples) {
         add(value);
     }
   }
+  PrefetchElements({objects.data(), count});
 }
 
 }  // namespace batchwire::python

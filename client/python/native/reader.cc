@@ -11,6 +11,12 @@ constexpr size_t kSmallestBorrowed = 512;
 
 bool IsText(PyObject* object) { return PyUnicode_Check(object) || PyBytes_Check(object); }
 
+bool IsStrided(nb::handle tensor) {
+  static constinit Imported strided("torch", "strided");
+  static const nb::handle layout_name = PyUnicode_InternFromString("layout");
+  return nb::getattr(tensor, layout_name).is(*strided);
+}
+
 void NoteContainer(Node& node, nb::handle container, Kind kind) {
   PyObject* object = container.ptr();
   if (kind != Kind::kDict && !PyList_CheckExact(object) && !PyTuple_CheckExact(object)) {
@@ -22,9 +28,13 @@ void NoteContainer(Node& node, nb::handle container, Kind kind) {
 
 }  // namespace
 
-Item::Item(nb::handle object) : data(nb::borrow(object)) {
+bool Item::IsWrapped(nb::handle object) {
   static constinit Imported sample_type("batchwire._batch", "Sample");
-  if (!object.type().is(*sample_type)) return;
+  return object.type().is(*sample_type);
+}
+
+Item::Item(nb::handle object) : data(nb::borrow(object)) {
+  if (!IsWrapped(object)) return;
   static const nb::handle data_name = PyUnicode_InternFromString("data");
   static const nb::handle metadata_name = PyUnicode_InternFromString("metadata");
   data = nb::getattr(object, data_name);
@@ -188,6 +198,8 @@ bool SampleReader::AddIfSparse(Node& node, nb::handle tensor) {
 
 void SampleReader::AddTorch(Node& node, nb::handle tensor, const TypeInfo& type) {
   framework_ = Framework::kTorch;
+  // Finding out by failing to read one would cost a stack trace from torch, for every batch.
+  if (num_read_ == 0) node.has_been_sparse = !IsStrided(tensor);
   if (node.has_been_sparse && AddIfSparse(node, tensor)) return;
   try {
     AddArray(node, tensor, type);

@@ -73,6 +73,8 @@ class SampleReader {
 
 // An item of the user's: a sample, or a bw.Sample.
 struct Item {
+  static bool IsWrapped(nb::handle object);
+
   explicit Item(nb::handle object);
 
   nb::object data;

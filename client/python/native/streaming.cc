@@ -8,12 +8,6 @@ namespace {
 
 constexpr size_t kLeastSentWithoutGil = 4 * kMiB;
 
-size_t SizeOf(absl::Span<const FieldView> fields) {
-  size_t bytes = 0;
-  for (const FieldView& field : fields) bytes += field.value.size_bytes();
-  return bytes;
-}
-
 }  // namespace
 
 // One thread's use of the reader.

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "absl/time/time.h"
+#include "core/base/limits.h"
+
+namespace batchwire {
+
+// Keeps no more of a call's bytes in flight than its link needs. HTTP/2's window is wide enough for
+// a long link, and on a short one would let bytes queue until they have left the CPU's caches.
+//
+// Each end tells the other how much it has taken, in what session.proto calls a Credit.
+class Pacer {
+ public:
+  // Until then it holds nothing back, and gives no credit.
+  void Start() { is_started_ = true; }
+
+  bool MaySend() const;
+  void NoteSent(size_t bytes, absl::Time now);
+  // A credit starts it too.
+  void NoteCredit(uint64_t total, absl::Time now);
+
+  void NoteTaken(size_t bytes) { taken_ += bytes; }
+  // The total that was taken, when the peer should be told. The first is due at once.
+  std::optional<uint64_t> TakeCredit();
+
+ private:
+  struct Sent {
+    uint64_t total;
+    absl::Time time;
+  };
+
+  bool is_started_ = false;
+  uint64_t sent_ = 0;
+  uint64_t credited_ = 0;
+  std::deque<Sent> in_flight_;
+  std::optional<absl::Duration> shortest_round_trip_;
+  uint64_t taken_ = 0;
+  std::optional<uint64_t> reported_;
+};
+
+}  // namespace batchwire
