@@ -17,7 +17,8 @@ def drive(peer, name, address):
     client = peer.Client(workload, address)
     print(checksum(next(client.batches(1))), flush=True)
     for setting in sys.stdin:
-        print(rate(client.batches(int(setting)), workload.batch_size), flush=True)
+        batches = client.batches(int(setting))
+        print(rate(batches, workload.batch_size, share=getattr(peer, "SHARE", 1)), flush=True)
 
 
 if __name__ == "__main__":

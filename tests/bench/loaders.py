@@ -156,7 +156,7 @@ def spdl(row, name):
 
 def ray_data(row, name):
     with contextlib.ExitStack() as stack:
-        settings = peers.start("ray_data", (1, 8), stack, name, expected_checksum(name))
+        settings = peers.start("ray_data", (4, 16), stack, name, expected_checksum(name))
         compare(row, our_best(name), "Ray Data", settings, 2)
 
 

@@ -78,7 +78,7 @@ double Measure(const std::string& workload, const Client& client, absl::Duration
     threads.emplace_back(Produce, workload, std::cref(pool), threads.size(), std::ref(*producer));
 
   // The buffers of hundreds of members take seconds to fill, with pages that are all fresh.
-  absl::SleepFor(threads.size() > 2 ? 3 * duration : duration);
+  absl::SleepFor(threads.size() > 2 ? absl::Seconds(4) : duration);
   const absl::Time start = absl::Now();
   const size_t before = count;
   absl::SleepFor(duration);

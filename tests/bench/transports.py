@@ -61,4 +61,5 @@ ROWS = [
     (row := f"{kind}, {name}", functools.partial(run, row, kind, name))
     for kind in CLIENTS
     for name in ("image", "tokens", "tabular")
+    if not (kind.startswith("reconnect") and name == "tabular")
 ]

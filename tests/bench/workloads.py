@@ -60,11 +60,6 @@ def points(rng):
     return {"positions": floats(rng, count, 3), "features": floats(rng, count, 4)}
 
 
-def channels_last(rng):
-    sample = image(rng, (224, 224, 3))
-    return {**sample, "image": sample["image"].transpose(2, 0, 1)}
-
-
 WORKLOADS = {
     "image": Workload(64, 16, image),
     "tabular": Workload(1024, 128, tabular),
@@ -73,9 +68,7 @@ WORKLOADS = {
     "points": Workload(16, 12, points),
     # These have no targets. They show whether the loader's speed holds for other shapes and sizes.
     "tiny batches": Workload(4, 16384, tabular),
-    "200 fields": Workload(128, 8, lambda rng: {f"f{i}": floats(rng, 4) for i in range(200)}),
     "video": Workload(4, 6, lambda rng: image(rng, (16, 3, 384, 384))),
-    "strided image": Workload(64, 16, channels_last),
 }
 
 

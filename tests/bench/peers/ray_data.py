@@ -1,10 +1,14 @@
 """Ray Data's tasks fetch and collate samples, as a loader's workers do."""
 
 import functools
+import logging
 import os
 
 import numpy as np
 import ray
+
+# Of the usual time, as its batches come in bursts.
+SHARE = 4
 
 
 def collate(samples):
@@ -33,17 +37,18 @@ def fetch(workload, ids):
 
 class Client:
     def __init__(self, workload, address):
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "disabled"}
         os.environ["PYTHONPATH"] = os.path.dirname(os.path.dirname(__file__))
         options = {"include_dashboard": False, "log_to_driver": False, "logging_level": "error"}
         ray.init(_node_ip_address=address, **options)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         context.execution_options.preserve_order = True
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         self._workload = workload
 
     def batches(self, batches_per_task):
-        tasks = 2000
+        tasks = 800
         ids = ray.data.range(tasks * batches_per_task, override_num_blocks=tasks)
         blocks = ids.map_batches(functools.partial(fetch, self._workload), batch_size=None)
         for block in blocks.iter_batches(batch_size=None):
