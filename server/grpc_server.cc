@@ -4,6 +4,8 @@
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server_builder.h>
 
+#include <semaphore>
+
 #include "batchwire/v1/service.grpc.pb.h"
 #include "core/base/status_macros.h"
 #include "core/wire/grpc_stream.h"
@@ -50,10 +52,14 @@ constexpr absl::Duration kAcceptInterval = absl::Milliseconds(2);
 // For unary calls, health and reflection, whose callers may be anybody.
 constexpr int kMostGrpcThreads = 256;
 
-// How far a client may send ahead. Each call that carries samples is charged for it.
+// How far HTTP/2 lets a client send ahead.
 size_t WindowFor(const ServerLimits& limits) {
   return limits.max_memory_bytes >= kGiB ? kFirstProbedWindow : kLargestRequest;
 }
+
+// Of the calls that follow credits, one for each so much memory may use all of that. Where there
+// are more, a narrow window each still fills the link.
+constexpr size_t kMemoryPerWideCall = 256 * kMiB;
 
 class ServerStream final : public GrpcStream {
  public:
@@ -73,23 +79,28 @@ class ServerStream final : public GrpcStream {
   }
 
   // A call is over or cancelled by then.
-  ~ServerStream() override { Drain(); }
+  ~ServerStream() override {
+    Drain();
+    if (wide_calls_ != nullptr) wide_calls_->release();
+  }
 
   Method method() const { return method_; }
   const grpc::ServerContext& context() const { return context_; }
   void Cancel() { context_.TryCancel(); }
   bool WasCancelled() const override { return context_.IsCancelled(); }
   // The window, and the messages that are being read and written.
-  size_t OverheadBytes() const override {
-    const bool reads_ahead = method_ == Method::kCollate && expects_credits();
-    const size_t window_bytes = method_ == Method::kConsume ? kLargestRequest : window_bytes_;
-    return window_bytes + 2 * kLargestRequest + (reads_ahead ? kMostReadAhead : 0);
-  }
+  size_t OverheadBytes() const override { return window_bytes_ + 2 * kLargestRequest; }
 
-  // Once the call has come. A narrow window paces it well enough.
-  void AnswerOfferOfCredits() {
-    if (window_bytes_ > kLargestRequest && context_.client_metadata().contains(kCreditsHeader))
-      StartCredits();
+  // Once the call has come. `wide_calls` must outlive it.
+  void ChooseWindow(std::counting_semaphore<>& wide_calls) {
+    const bool follows_credits = context_.client_metadata().contains(kCreditsHeader);
+    const bool carries_samples = method_ != Method::kConsume;
+    if (follows_credits && carries_samples && wide_calls.try_acquire()) {
+      wide_calls_ = &wide_calls;
+    } else if (follows_credits || !carries_samples) {
+      window_bytes_ = Pacer::kNarrowestWindow;
+    }
+    if (follows_credits) StartCredits(window_bytes_);
   }
 
  private:
@@ -110,7 +121,8 @@ class ServerStream final : public GrpcStream {
   void OnCallEnd() override {}
 
   const Method method_;
-  const size_t window_bytes_;
+  size_t window_bytes_;
+  std::counting_semaphore<>* wide_calls_ = nullptr;
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> call_{&context_};
 };
@@ -215,7 +227,7 @@ class ThreadPerCallGrpcServer final : public GrpcServer {
         continue;
       }
       Expect(stream->method());
-      stream->AnswerOfferOfCredits();
+      stream->ChooseWindow(wide_calls_);
       threads_.Start(std::move(stream), [this](ServerStream& call) {
         service_.Serve(call.method(), call, security_->Identify(call.context()));
       });
@@ -226,6 +238,8 @@ class ThreadPerCallGrpcServer final : public GrpcServer {
   const std::unique_ptr<GrpcSecurity> security_;
   std::string address_;
   std::string health_address_;
+  std::counting_semaphore<> wide_calls_{static_cast<ptrdiff_t>(
+      std::min<size_t>(service_.limits().max_memory_bytes / kMemoryPerWideCall, INT16_MAX))};
 
   RawService raw_service_{service_, *security_};
   HealthService health_;

@@ -69,7 +69,8 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& ad
   for (const auto& [name, value] : transport) arguments.SetInt(name, value);
   // glibc recycles reads of one large size. Among smaller ones it keeps returning pages to the
   // system, and the allocator of a user's process is not ours to tune.
-  arguments.SetInt(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 4 * kMiB);
+  if (method == Method::kCollate || method == Method::kConsume)
+    arguments.SetInt(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 4 * kMiB);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   // A shared connection would remember an earlier failure, and refuse a server that is now up.
@@ -96,7 +97,7 @@ class ClientStream final : public GrpcStream {
     if (!token.empty()) context_.AddMetadata("authorization", "Bearer " + token);
     if (IsStreaming(method)) {
       context_.AddMetadata(kCreditsHeader, "1");
-      ExpectCredits();
+      ExpectCredits(kClientWindow);
     }
     call_ = stub_.PrepareCall(&context_, path_, &queue());
     call_->StartCall(Expect(Event::kWrite));

@@ -11,9 +11,6 @@
 namespace batchwire {
 namespace {
 
-// As kMostReadAhead, for messages so small that keeping track of them costs more than their bytes.
-constexpr size_t kMostMessagesAhead = 256;
-
 grpc::ByteBuffer ToByteBuffer(Rope message) {
   std::vector<grpc::Slice> slices;
   slices.reserve(message.size());
@@ -27,13 +24,13 @@ grpc::ByteBuffer ToByteBuffer(Rope message) {
   return {slices.data(), slices.size()};
 }
 
-std::optional<uint64_t> CreditIn(grpc::ByteBuffer& message) {
-  constexpr size_t kLongestCredit = 11;
+std::optional<v1::Credit> CreditIn(grpc::ByteBuffer& message) {
+  constexpr size_t kLongestCredit = 17;
   if (message.Length() > kLongestCredit) return std::nullopt;
   grpc::ProtoBufferReader reader(&message);
   v1::Credit credit;
   if (!credit.ParseFromZeroCopyStream(&reader) || !credit.has_total_bytes()) return std::nullopt;
-  return credit.total_bytes();
+  return credit;
 }
 
 gpr_timespec ToDeadline(absl::Time deadline) {
@@ -96,7 +93,7 @@ void GrpcStream::DiscardInput() {
   discards_ = true;
   decoder_ = {};
   arrived_.clear();
-  pacer_.NoteTaken(std::exchange(arrived_bytes_, 0));
+  pacer_.NoteTaken(std::exchange(arrived_cost_, 0));
   ReadMessage();
   Pump();
 }
@@ -170,12 +167,12 @@ void GrpcStream::ReadMessage() {
 }
 
 void GrpcStream::HandleMessage() {
-  if (const std::optional<uint64_t> total = expects_credits_ ? CreditIn(received_) : std::nullopt) {
-    pacer_.NoteCredit(*total, absl::Now());
+  if (const auto credit = granted_window_ > 0 ? CreditIn(received_) : std::nullopt) {
+    pacer_.NoteCredit(credit->total_bytes(), credit->window_bytes(), absl::Now());
   } else if (discards_) {
-    pacer_.NoteTaken(received_.Length());
+    pacer_.NoteTaken(Pacer::Cost(received_.Length()));
   } else {
-    arrived_bytes_ += received_.Length();
+    arrived_cost_ += Pacer::Cost(received_.Length());
     arrived_.emplace_back().Swap(&received_);
   }
   if (arrived_.empty()) ReadMessage();
@@ -186,8 +183,8 @@ absl::Status GrpcStream::DecodeMessage() {
   message.Swap(&arrived_.front());
   arrived_.pop_front();
   const size_t size = message.Length();
-  arrived_bytes_ -= size;
-  pacer_.NoteTaken(size);
+  arrived_cost_ -= Pacer::Cost(size);
+  pacer_.NoteTaken(Pacer::Cost(size));
   // The peer may send the next message only once it is asked for. Let it, while this one is copied.
   if (arrived_.empty()) ReadMessage();
   Pump();
@@ -205,14 +202,16 @@ void GrpcStream::Pump() {
   if (const std::optional<uint64_t> total = pacer_.TakeCredit()) {
     v1::Credit credit;
     credit.set_total_bytes(*total);
+    credit.set_window_bytes(granted_window_);
     return StartWrite(ToByteBuffer({Buffer::FromString(credit.SerializeAsString())}),
                       Expect(Event::kWrite));
   }
   if (unsent_.empty()) return;
-  const bool may_get_credit = reading_ < Reading::kExhausted && arrived_bytes_ < kMostReadAhead &&
-                              arrived_.size() < kMostMessagesAhead;
+  // A credit may be behind other messages, but only so many, unless the peer ignores its window.
+  const bool may_get_credit = reading_ < Reading::kExhausted &&
+                              arrived_cost_ <= granted_window_ + Pacer::Cost(kLargestResponse);
   if (may_get_credit && !pacer_.MaySend()) return ReadMessage();
-  pacer_.NoteSent(RopeSize(unsent_.front()), absl::Now());
+  pacer_.NoteSent(Pacer::Cost(RopeSize(unsent_.front())), absl::Now());
   StartWrite(ToByteBuffer(std::move(unsent_.front())), Expect(Event::kWrite));
   unsent_.pop_front();
 }

@@ -56,19 +56,15 @@ class GrpcStream : public Stream {
     size_t largest_received;
   };
 
-  // A credit may be behind other messages, so an end that waits for one reads up to this much
-  // ahead. Past that it sends without.
-  static constexpr size_t kMostReadAhead = 3 * kLargestRequest;
-
   explicit GrpcStream(Limits limits) : limits_(limits) {}
 
-  // A client calls the first before its call begins, and a server that agrees the second.
-  void ExpectCredits() { expects_credits_ = true; }
-  void StartCredits() {
-    ExpectCredits();
+  // A client calls the first before its call begins, and a server the second once it has been
+  // offered credits. The peer may then be `window_bytes` ahead.
+  void ExpectCredits(size_t window_bytes) { granted_window_ = window_bytes; }
+  void StartCredits(size_t window_bytes) {
+    ExpectCredits(window_bytes);
     pacer_.Start();
   }
-  bool expects_credits() const { return expects_credits_; }
 
   grpc::CompletionQueue& queue() { return queue_; }
   // The tag for an operation that is about to start. Until one for kWrite completes, none follows.
@@ -103,14 +99,15 @@ class GrpcStream : public Stream {
 
   grpc::ByteBuffer received_;
   std::deque<grpc::ByteBuffer> arrived_;
-  size_t arrived_bytes_ = 0;
+  size_t arrived_cost_ = 0;
   FrameDecoder decoder_;
   Reading reading_ = Reading::kIdle;
   bool discards_ = false;
   std::optional<absl::Status> input_end_;
 
   Pacer pacer_;
-  bool expects_credits_ = false;
+  // Zero without credits.
+  size_t granted_window_ = 0;
 
   std::deque<Rope> unsent_;
   bool writing_ = false;

@@ -7,9 +7,8 @@ namespace {
 
 // About the most that one call carries.
 constexpr double kBytesPerSecond = 2e9;
-constexpr size_t kLeastInFlight = kMiB;
-// Less than that, so a sender that waits is always owed a credit.
-constexpr size_t kCreditStep = kLeastInFlight / 2;
+// Less than any window, so a sender that waits is always owed a credit.
+constexpr size_t kCreditStep = Pacer::kNarrowestWindow / 2;
 // Round trips are timed for only so many messages at once.
 constexpr size_t kMostTimed = 1024;
 
@@ -17,19 +16,20 @@ constexpr size_t kMostTimed = 1024;
 
 bool Pacer::MaySend() const {
   const uint64_t bytes = sent_ - credited_;
-  return !is_started_ || bytes <= kLeastInFlight ||
-         absl::Seconds(static_cast<double>(bytes) / kBytesPerSecond) <
-             shortest_round_trip_.value_or(absl::ZeroDuration());
+  if (!is_started_ || bytes <= kNarrowestWindow) return true;
+  const absl::Duration sending_time = absl::Seconds(static_cast<double>(bytes) / kBytesPerSecond);
+  return bytes <= window_ && sending_time < shortest_round_trip_.value_or(absl::ZeroDuration());
 }
 
-void Pacer::NoteSent(size_t bytes, absl::Time now) {
-  sent_ += bytes;
+void Pacer::NoteSent(size_t cost, absl::Time now) {
+  sent_ += cost;
   if (!is_started_) return;
   if (in_flight_.size() == kMostTimed) in_flight_.pop_front();
   in_flight_.push_back({sent_, now});
 }
 
-void Pacer::NoteCredit(uint64_t total, absl::Time now) {
+void Pacer::NoteCredit(uint64_t total, size_t window, absl::Time now) {
+  window_ = window;
   is_started_ = true;
   credited_ = std::clamp(total, credited_, sent_);
   for (; !in_flight_.empty() && in_flight_.front().total <= credited_; in_flight_.pop_front()) {

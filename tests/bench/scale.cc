@@ -1,6 +1,8 @@
 // Prints the samples a second that named sessions deliver in all, with a thread for each member:
 // `scale_bench image|tabular|tokens ADDRESS SECONDS SESSIONS PRODUCERS RANKS`.
 
+#include <sys/resource.h>
+
 #include <iostream>
 #include <random>
 
@@ -55,6 +57,16 @@ void Consume(Consumer& consumer, std::atomic<size_t>& count) {
   }
 }
 
+// Those of hundreds of members take seconds to fill, with pages that are all fresh.
+void AwaitFullBuffers() {
+  rusage usage{};
+  for (int64_t before = -1; usage.ru_maxrss > before + before / 50;
+       getrusage(RUSAGE_SELF, &usage)) {
+    before = usage.ru_maxrss;
+    absl::SleepFor(absl::Milliseconds(500));
+  }
+}
+
 double Measure(const std::string& workload, const Client& client, absl::Duration duration,
                uint32_t num_sessions, const Spec& spec) {
   const std::vector<uint8_t> pool(kPoolBytes, 1);
@@ -77,8 +89,7 @@ double Measure(const std::string& workload, const Client& client, absl::Duration
   for (const auto& producer : producers)
     threads.emplace_back(Produce, workload, std::cref(pool), threads.size(), std::ref(*producer));
 
-  // The buffers of hundreds of members take seconds to fill, with pages that are all fresh.
-  absl::SleepFor(threads.size() > 2 ? absl::Seconds(4) : duration);
+  AwaitFullBuffers();
   const absl::Time start = absl::Now();
   const size_t before = count;
   absl::SleepFor(duration);
