@@ -36,5 +36,6 @@ install_current_grpc() {
 # configure_with_current_grpc DIR [CMAKE_OPTION...]
 configure_with_current_grpc() {
   cmake --preset release -B "$@" --log-level=WARNING -DCMAKE_PREFIX_PATH="$current" \
-    -DCMAKE_C_COMPILER="$current/bin/gcc" -DCMAKE_CXX_COMPILER="$current/bin/g++" >/dev/null
+    -DCMAKE_C_COMPILER="$current/bin/gcc" -DCMAKE_CXX_COMPILER="$current/bin/g++" \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$current/bin/ccache" >/dev/null
 }

@@ -60,10 +60,10 @@ void Consume(Consumer& consumer, std::atomic<size_t>& count) {
 // Those of hundreds of members take seconds to fill, with pages that are all fresh.
 void AwaitFullBuffers() {
   rusage usage{};
-  for (int64_t before = -1; usage.ru_maxrss > before + before / 50;
+  for (int64_t before = -1; usage.ru_maxrss > before + before / 100;
        getrusage(RUSAGE_SELF, &usage)) {
     before = usage.ru_maxrss;
-    absl::SleepFor(absl::Milliseconds(500));
+    absl::SleepFor(absl::Seconds(1));
   }
 }
 

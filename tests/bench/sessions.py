@@ -8,7 +8,7 @@ import threading
 
 import numpy as np
 import peers
-from harness import PROGRAMS, SECONDS, compare, print_row, rate, running, verdict
+from harness import PROGRAMS, compare, print_row, rate, running, verdict
 from servers import SERVE
 from workloads import WORKLOADS, checksum, read, tokens
 
@@ -64,11 +64,18 @@ def send_many(row):
 
 def scale(row, workload, *members):
     def run(*members):
-        arguments = map(str, (1.5 * SECONDS, *members))
+        arguments = map(str, (2, *members))
         return float(subprocess.check_output([SCALE, workload, address, *arguments]))
 
     with running(*SERVE) as (_, address):
-        compare(row, functools.partial(run, *members), "one stream", [lambda: run(1, 1, 1)], 0.7)
+        compare(
+            row,
+            functools.partial(run, *members),
+            "one stream",
+            [lambda: run(1, 1, 1)],
+            0.7,
+            rounds=3,
+        )
 
 
 def tenfold(row, **larger):
