@@ -11,7 +11,7 @@
 namespace batchwire {
 namespace {
 
-using Value = v1::Value;
+using v1::Value;
 
 // A map takes three messages per level, and an array one more.
 constexpr int kDeepestMessage = 3 * kMaxNesting + 1;

@@ -9,7 +9,7 @@
 namespace batchwire::python {
 namespace {
 
-using Value = v1::Value;
+using v1::Value;
 
 class ValueWriter {
  public:
