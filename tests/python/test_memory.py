@@ -89,25 +89,41 @@ def test_stalled_rank_keeps_the_server_within_its_memory(sample_bytes):
 
 
 @pytest.mark.slow
-def test_windows_stay_within_their_charge_however_long_producers_have_run():
+def test_windows_stay_within_their_charge_however_long_producers_have_run(stock):
     count, sample = 100, np.ones(150_000, np.uint8)
-    sources = [Counted(sample) for _ in range(count)]
+    message = stock.sample(sample)
+    request = stock.session.ProduceRequest(chunk=message.chunk, buffers=message.buffers)
+    sources = [Counted(request if index % 2 else {"x": sample}) for index in range(count)]
 
-    def produce(index):
+    def produce_natively(index):
         with contextlib.suppress(bw.Error), session.producer(index) as producer:
             any(map(producer.send, sources[index]))
 
+    def produce_with_stubs(index):
+        join = stock.session.ProduceRequest(join={"session": {"name": "wide"}, "index": index})
+        own_connection = [("grpc.use_local_subchannel_pool", 1)]
+        with (
+            grpc.insecure_channel(server.address, own_connection) as channel,
+            contextlib.suppress(grpc.RpcError),
+        ):
+            stub = stock.service_pb2_grpc.BatchServiceStub(channel)
+            list(stub.Produce(itertools.chain([join], sources[index])))
+
     with ThreadPoolExecutor(count) as pool, serving("--max-memory", "1GiB") as server:
-        session = bw.Client(server.address).session("wide", bw.Spec(bw.Stack(), 8, producers=count))
-        for index in range(count):
-            pool.submit(produce, index)
+        spec = bw.Spec(bw.Stack(), 8, producers=count)
+        session = bw.Client(server.address).session("wide", spec)
+        jobs = [
+            pool.submit(produce_with_stubs if i % 2 else produce_natively, i) for i in range(count)
+        ]
         # A server that pinged as usual would have widened every window by then.
         consumer, end = session.consumer(), time.monotonic() + 40
         while time.monotonic() < end:
             next(consumer)
         wait_for_stall(sources)
+        peak = peak_bytes(server)
         session.delete()
-        assert peak_bytes(server) <= 1.1 * 1024 * MIB + 64 * MIB
+        assert [job.result() for job in jobs] == [None] * count
+    assert peak <= 1.1 * 1024 * MIB + 64 * MIB
 
 
 def test_accepted_connections_are_kept_alive_by_tcp(server):
