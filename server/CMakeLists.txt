@@ -32,7 +32,8 @@ batchwire_library(kubernetes
   DEPENDS batchwire::server CURL::libcurl)
 
 add_executable(batchwire
-  bench_command.cc client_flags.cc main.cc session_table.cc sessions_command.cc)
+  program/bench_command.cc program/client_flags.cc program/main.cc program/session_table.cc
+  program/sessions_command.cc)
 target_compile_definitions(batchwire PRIVATE BATCHWIRE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(batchwire PRIVATE batchwire::client batchwire::kubernetes)
 if(SKBUILD)

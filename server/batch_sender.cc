@@ -90,7 +90,7 @@ Frame BatchSender::WithRecord(Frame frame, size_t output_bytes, const StepRecord
   v1::ConsumeResponse response;
   Encode(record, *response.mutable_record());
   if (options_.is_resumable) Encode(retired, *response.mutable_retired());
-  response.AppendToString(&frame.header);
+  frame.header += response.SerializeAsString();
   const size_t bytes = frame.header.size() + frame.metadata.buffer.size() + output_bytes;
   if (options_.is_resumable)
     bytes_in_flight_ += in_flight_.emplace_back(record.position, bytes).second;

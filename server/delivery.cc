@@ -59,7 +59,7 @@ absl::StatusOr<Frame> WriteOnCpu(PlannedBatch planned, Delivery delivery) {
   Execute(plan, destinations);
   Frame frame = EncodeBatch(std::move(planned.batch));
   frame.buffers = std::move(buffers);
-  rest.AppendToString(&frame.header);
+  frame.header += rest.SerializeAsString();
   return frame;
 }
 

@@ -171,7 +171,7 @@ class ThreadPerCallGrpcServer final : public GrpcServer {
                        Quoted(port != 0 && options.health ? *options.health : *options.listen),
                        "; it is in use, or not an address of this machine"));
     }
-    for (const int each : {port, health_port}) KeepConnectionsAlive(each);
+
     address_ = WithPort(*options.listen, port);
     if (options.health) health_address_ = WithPort(*options.health, health_port);
     acceptor_ = std::thread([this] { Accept(); });
@@ -180,12 +180,8 @@ class ThreadPerCallGrpcServer final : public GrpcServer {
 
  private:
   static void SetLimits(const ServerLimits& limits, grpc::ServerBuilder& builder) {
-    std::map<std::string, int> transport = TransportArguments(WindowFor(limits));
-    // A window that grew would take memory that no budget counts. After its first ping a server
-    // sends none for half this time, so TCP's own keepalive has to notice peers that vanish.
-    if (transport[GRPC_ARG_HTTP2_BDP_PROBE] != 0)
-      transport[GRPC_ARG_KEEPALIVE_TIME_MS] = INT32_MAX - 1;
-    for (const auto& [name, value] : transport) builder.AddChannelArgument(name, value);
+    for (const auto& [name, value] : TransportArguments(WindowFor(limits)))
+      builder.AddChannelArgument(name, value);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
       builder.SetCompressionAlgorithmSupportStatus(algorithm, false);

@@ -1,8 +1,6 @@
 #include "server/listen.h"
 
 #include <fcntl.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -90,22 +88,6 @@ absl::Status CheckListenAddress(const std::string& address, bool may_be_public) 
 std::string WithPort(const std::string& address, int port) {
   if (absl::StartsWith(address, kUnixScheme)) return address;
   return absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
-}
-
-void KeepConnectionsAlive(int port) {
-  constexpr int kOn = 1;
-  constexpr int kIdleSeconds = 60;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", error)) {
-    const int descriptor = std::stoi(entry.path().filename());
-    sockaddr_in6 address{};  // IPv4 has its port in the same place.
-    socklen_t size = sizeof(address);
-    if (getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size) != 0 ||
-        address.sin6_family == AF_UNIX || port == 0 || ntohs(address.sin6_port) != port)
-      continue;
-    setsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &kOn, sizeof(kOn));
-    setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, &kIdleSeconds, sizeof(kIdleSeconds));
-  }
 }
 
 absl::StatusOr<std::unique_ptr<SocketFile>> SocketFile::Listen(const std::string& path) {

@@ -19,9 +19,6 @@ absl::Status CheckListenAddress(const std::string& address, bool may_be_public);
 // `address`, with `port` in place of its own if it has one.
 std::string WithPort(const std::string& address, int port);
 
-// Turns on TCP's keepalive for what this process accepts on `port`, which gRPC has no option for.
-void KeepConnectionsAlive(int port);
-
 // A listening Unix socket, and its name in the file system.
 class SocketFile {
  public:

@@ -79,7 +79,7 @@ void Outgoing::Push(Request message) {
   if (sends_positions_) {
     v1::ProduceRequest request;
     Encode(message.first, *request.mutable_position());
-    request.AppendToString(&message.frame.header);
+    message.frame.header += request.SerializeAsString();
   }
   unsent_.push_back(std::move(message));
 }

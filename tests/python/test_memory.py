@@ -3,17 +3,13 @@
 import collections
 import contextlib
 import itertools
-import re
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import numpy as np
 import psutil
 import pytest
-from processes import wait_until
 from support import peak_bytes, serving
 
 import batchwire as bw
@@ -89,7 +85,7 @@ def test_stalled_rank_keeps_the_server_within_its_memory(sample_bytes):
 
 
 @pytest.mark.slow
-def test_windows_stay_within_their_charge_however_long_producers_have_run(stock):
+def test_many_producers_with_wide_windows_keep_the_server_within_its_memory(stock):
     count, sample = 100, np.ones(150_000, np.uint8)
     message = stock.sample(sample)
     request = stock.session.ProduceRequest(chunk=message.chunk, buffers=message.buffers)
@@ -115,8 +111,8 @@ def test_windows_stay_within_their_charge_however_long_producers_have_run(stock)
         jobs = [
             pool.submit(produce_with_stubs if i % 2 else produce_natively, i) for i in range(count)
         ]
-        # A server that pinged as usual would have widened every window by then.
-        consumer, end = session.consumer(), time.monotonic() + 40
+        # This gives gRPC's probing the time to widen their windows.
+        consumer, end = session.consumer(), time.monotonic() + 15
         while time.monotonic() < end:
             next(consumer)
         wait_for_stall(sources)
@@ -124,17 +120,6 @@ def test_windows_stay_within_their_charge_however_long_producers_have_run(stock)
         session.delete()
         assert [job.result() for job in jobs] == [None] * count
     assert peak <= 1.1 * 1024 * MIB + 64 * MIB
-
-
-def test_accepted_connections_are_kept_alive_by_tcp(server):
-    host, port = server.address.split(":")
-    with socket.create_connection((host, port)) as connection:
-        connection.recv(1)
-        ends = f":{int(port):04X} \\w+:{connection.getsockname()[1]:04X}"
-        has_timer = re.compile(ends + r" 01 \S+ 02:")
-        wait_until(
-            lambda: any(has_timer.search(t.read_text()) for t in Path("/proc/net").glob("tcp*"))
-        )
 
 
 def test_abandoned_sessions_give_back_memory_threads_and_descriptors():

@@ -111,7 +111,7 @@ class ValueWriter {
     head.set_framework(type.kind == Kind::kTorch ? "torch" : "numpy");
     CheckRoom(size);
     WriteMessage(Value::kArrayValue, [&] {
-      head.AppendToString(&out_);
+      out_ += head.SerializeAsString();
       WriteVarint(Value::Array::kDataFieldNumber, kDelimited, size);
       out_.resize(out_.size() + size);
       Normalize(input.view, reinterpret_cast<std::byte*>(out_.data() + out_.size() - size));

@@ -1,4 +1,4 @@
-#include "server/session_table.h"
+#include "server/program/session_table.h"
 
 #include <algorithm>
 #include <array>

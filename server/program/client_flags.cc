@@ -1,4 +1,4 @@
-#include "server/client_flags.h"
+#include "server/program/client_flags.h"
 
 #include <getopt.h>
 

@@ -9,11 +9,11 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/tensor/buffer.h"
-#include "server/bench_command.h"
-#include "server/client_flags.h"
 #include "server/flags.h"
 #include "server/kubernetes/lease_directory.h"
-#include "server/sessions_command.h"
+#include "server/program/bench_command.h"
+#include "server/program/client_flags.h"
+#include "server/program/sessions_command.h"
 
 namespace batchwire {
 namespace {

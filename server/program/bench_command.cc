@@ -1,4 +1,4 @@
-#include "server/bench_command.h"
+#include "server/program/bench_command.h"
 
 #include <iostream>
 #include <random>
@@ -7,8 +7,8 @@
 #include "client/cpp/client.h"
 #include "core/base/status_macros.h"
 #include "core/wire/session_codec.h"
-#include "server/client_flags.h"
 #include "server/flag_values.h"
+#include "server/program/client_flags.h"
 
 namespace batchwire {
 namespace {

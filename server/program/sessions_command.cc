@@ -1,4 +1,4 @@
-#include "server/sessions_command.h"
+#include "server/program/sessions_command.h"
 
 #include <unistd.h>
 
@@ -9,8 +9,8 @@
 #include "client/cpp/json.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "server/client_flags.h"
-#include "server/session_table.h"
+#include "server/program/client_flags.h"
+#include "server/program/session_table.h"
 
 namespace batchwire {
 namespace {
