@@ -4,6 +4,7 @@
 for each setting that it is given on a line of its input.
 """
 
+import contextlib
 import importlib
 import os
 import sys
@@ -17,8 +18,10 @@ def drive(peer, name, address):
     client = peer.Client(workload, address)
     print(checksum(next(client.batches(1))), flush=True)
     for setting in sys.stdin:
-        batches = client.batches(int(setting))
-        print(rate(batches, workload.batch_size, share=getattr(peer, "SHARE", 1)), flush=True)
+        # Closing stops the peer's work, which must not go on while the other side is timed.
+        with contextlib.closing(client.batches(int(setting))) as batches:
+            measured = rate(batches, workload.batch_size, share=getattr(peer, "SHARE", 1))
+        print(measured, flush=True)
 
 
 if __name__ == "__main__":

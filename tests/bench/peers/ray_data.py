@@ -37,7 +37,7 @@ def fetch(workload, ids):
 
 class Client:
     def __init__(self, workload, address):
-        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "disabled"}
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         os.environ["PYTHONPATH"] = os.path.dirname(os.path.dirname(__file__))
         options = {"include_dashboard": False, "log_to_driver": False, "logging_level": "error"}
         ray.init(_node_ip_address=address, **options)
