@@ -64,7 +64,7 @@ def torch_parts(tensor: Any) -> Parts | None:
         raise UnreadableError("a sparse tensor needs exactly two sparse axes; reshape it")
     if layout is torch.sparse_coo:
         indices = tensor._indices()
-        # NumPy takes rows in a tenth of torch's time.
+        # Torch is slow to make a view of each row.
         row, col = indices.numpy() if indices.is_cpu else indices.unbind()
         return _parts(_COO, tensor.shape, row, col, tensor._values())
     if layout is torch.sparse_csr:
