@@ -5,6 +5,27 @@
 #include "core/execute/gpu.h"
 
 namespace batchwire {
+namespace {
+
+// The column keeps the samples' own bytes alive.
+Column ShareMetadata(absl::Span<const Sample> samples) {
+  ColumnBuilder builder;
+  std::vector<Buffer> owners;
+  for (const Sample& sample : samples) {
+    const Buffer& encoded = sample.encoded_metadata();
+    if (encoded.size() == 0) continue;
+    owners.reserve(samples.size());
+    owners.push_back(encoded);
+    builder.Borrow(&sample - samples.data(),
+                   {DType::kValue, {static_cast<int64_t>(encoded.size())}, encoded.data()});
+  }
+  if (owners.empty()) return {};
+  Column column = builder.Finish(samples.size());
+  column.buffer = Buffer(std::make_shared<std::vector<Buffer>>(std::move(owners)), nullptr, 0);
+  return column;
+}
+
+}  // namespace
 
 absl::StatusOr<Batch> Collate(absl::Span<const Sample> samples, const Strategy& strategy,
                               const std::string& device) {
@@ -14,14 +35,14 @@ absl::StatusOr<Batch> Collate(absl::Span<const Sample> samples, const Strategy& 
   for (const Sample& sample : samples) {
     if (const auto& fault = sample.fault())
       return SampleError(builder.next_sequence(), fault->path, fault->problem);
-    BW_RETURN_IF_ERROR(builder.Add(sample.Views(true), sample.encoded_metadata()));
+    BW_RETURN_IF_ERROR(builder.Add(sample.Views(true)));
   }
   Chunk chunk = builder.Finish();
   BW_ASSIGN_OR_RETURN(Plan plan, collator.MakePlan(chunk));
   BW_ASSIGN_OR_RETURN(std::vector<Output> outputs,
                       gpu != nullptr ? Execute(plan, *gpu) : Execute(plan));
   return Batch{.outputs = std::move(outputs),
-               .metadata = std::move(chunk.metadata),
+               .metadata = ShareMetadata(samples),
                .num_samples = chunk.num_samples,
                .sample_ids = chunk.ids};
 }

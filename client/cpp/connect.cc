@@ -14,7 +14,7 @@
 namespace batchwire {
 namespace {
 
-// A rank takes what many producers send, so its window is wider than theirs.
+// Wider than the server's for a call, as a rank may take what many producers send.
 constexpr size_t kClientWindow = 16 * kMiB;
 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsOf(

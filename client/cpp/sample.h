@@ -66,7 +66,7 @@ class Sample {
   }
 
   Sample& SetMetadata(const v1::Value& value) {
-    metadata_ = value.SerializeAsString();
+    metadata_ = Buffer::FromString(value.SerializeAsString());
     return *this;
   }
 
@@ -77,7 +77,7 @@ class Sample {
   // What is wrong with the first field whose shape is invalid, or disagrees with its size.
   const std::optional<Fault>& fault() const { return fault_; }
   std::vector<FieldView> Views(bool outlives_chunk) const;
-  const std::string& encoded_metadata() const { return metadata_; }
+  const Buffer& encoded_metadata() const { return metadata_; }
 
  private:
   struct Field {
@@ -89,7 +89,7 @@ class Sample {
   };
 
   std::vector<Field> fields_;
-  std::string metadata_;
+  Buffer metadata_;
   std::optional<Fault> fault_;
 };
 

@@ -36,7 +36,7 @@ absl::Status SampleWriter::Send(const Sample& sample, const Timeout& timeout) {
   if (const auto& fault = sample.fault()) {
     link_.SendInvalid(fault->path, fault->problem);
   } else {
-    link_.Send(sample.Views(false), sample.encoded_metadata());
+    link_.Send(sample.Views(false), sample.encoded_metadata().view());
   }
   return absl::OkStatus();
 }
@@ -45,7 +45,7 @@ absl::Status SampleWriter::SendMany(const Sample& columns, const Timeout& timeou
   if (const auto& fault = columns.fault())
     return absl::InvalidArgumentError(
         absl::StrCat("the column ", Quoted(fault->path), ": ", fault->problem));
-  if (!columns.encoded_metadata().empty())
+  if (columns.encoded_metadata().size() > 0)
     return absl::InvalidArgumentError(
         "the columns have one metadata value for all samples; use Send for each");
   return SendMany(columns.Views(false), timeout);

@@ -1,6 +1,7 @@
 #include "core/collate/sparse_matrix.h"
 
 #include "absl/strings/str_format.h"
+#include "core/base/parallel.h"
 #include "core/base/status_macros.h"
 
 namespace batchwire {
@@ -9,13 +10,6 @@ namespace {
 constexpr std::array kIndexParts = {Part::kRow,     Part::kCol,      Part::kRowptr,
                                     Part::kColptr,  Part::kRowcount, Part::kColcount,
                                     Part::kCsr2csc, Part::kCsc2csr};
-
-absl::StatusOr<absl::Span<int64_t>> NewIndices(size_t size, std::optional<Indices>& part,
-                                               Plan& plan) {
-  BW_ASSIGN_OR_RETURN(std::byte * memory, plan.Scratch(size * sizeof(int64_t)));
-  part = {memory, size};
-  return absl::MakeSpan(reinterpret_cast<int64_t*>(memory), size);
-}
 
 bool Allows(SparseLayout layout, Part part) {
   if (layout == SparseLayout::kSorted) return true;
@@ -139,6 +133,30 @@ absl::StatusOr<SparseField> WithInt64Indices(SparseField field, Plan& plan) {
   return field;
 }
 
+// A part that repeats the first sample's is replaced by that one.
+absl::Status CheckIndices(const SparseField& field, std::vector<SparseMatrix>& matrices,
+                          bool reads_values) {
+  const auto check = [&](size_t row) {
+    SparseMatrix& matrix = matrices[row];
+    for (const Part part : kIndexParts) {
+      if (!matrix[part]) continue;
+      if (row > 0 && reads_values && Repeats(matrix, matrices.front(), part)) {
+        matrix[part] = matrices.front()[part];
+      } else {
+        BW_RETURN_IF_ERROR(MatrixReader(field, row).Check(matrix, part, reads_values));
+      }
+    }
+    return absl::OkStatus();
+  };
+  size_t bytes = 0;
+  for (const Part part : kIndexParts)
+    bytes += reads_values && field[part] != nullptr ? field[part]->size_bytes() : 0;
+  std::vector<absl::Status> results(matrices.size());
+  ParallelFor(results.size(), bytes, [&](size_t row) { results[row] = check(row); });
+  for (const absl::Status& result : results) BW_RETURN_IF_ERROR(result);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<SparseMatrix>> ReadSparse(const SparseField& field, const Field* values,
@@ -147,25 +165,16 @@ absl::StatusOr<std::vector<SparseMatrix>> ReadSparse(const SparseField& field, c
   const Column* any =
       *std::ranges::find_if(field.parts, [](const Column* part) { return part != nullptr; });
   std::vector<SparseMatrix> matrices(any->num_rows());
-  for (size_t row = 0; row < matrices.size(); ++row) {
-    const MatrixReader reader(wide, row);
+  for (size_t row = 0; row < matrices.size(); ++row)
+    BW_RETURN_IF_ERROR(MatrixReader(wide, row).Read(matrices[row]));
+  BW_RETURN_IF_ERROR(CheckIndices(wide, matrices, plan.mode() != Plan::Mode::kMeasure));
+  for (size_t row = 0; values != nullptr && row < matrices.size(); ++row) {
     SparseMatrix& matrix = matrices[row];
-    BW_RETURN_IF_ERROR(reader.Read(matrix));
-    const bool reads_values = plan.mode() != Plan::Mode::kMeasure;
-    for (const Part part : kIndexParts) {
-      if (!matrix[part]) continue;
-      if (row > 0 && reads_values && Repeats(matrix, matrices.front(), part)) {
-        matrix[part] = matrices.front()[part];
-      } else {
-        BW_RETURN_IF_ERROR(reader.Check(matrix, part, reads_values));
-      }
-    }
-    if (values == nullptr) continue;
     const TensorView own = (*values->column)[row];
     if (own.shape.empty() || !std::cmp_equal(own.shape[0], matrix.num_entries)) {
-      return reader.Error(Part::kValues,
-                          absl::StrFormat("has shape %s for %d entries", ShapeToString(own.shape),
-                                          matrix.num_entries));
+      return MatrixReader(wide, row).Error(
+          Part::kValues, absl::StrFormat("has shape %s for %d entries", ShapeToString(own.shape),
+                                         matrix.num_entries));
     }
     matrix.values = own.data;
     matrix.entry_bytes = NumElements(own.shape.subspan(1)) * values->element_size();
@@ -175,8 +184,7 @@ absl::StatusOr<std::vector<SparseMatrix>> ReadSparse(const SparseField& field, c
 
 std::vector<int64_t> OrderOf(Indices keys, int64_t limit) {
   std::vector<int64_t> order(keys.size);
-  // Counting would take memory out of all proportion to a very sparse matrix.
-  if (std::cmp_greater(limit, 8 * keys.size)) {
+  if (IsVerySparse(limit, keys.size)) {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](int64_t place) { return keys[place]; });
     return order;
@@ -188,11 +196,17 @@ std::vector<int64_t> OrderOf(Indices keys, int64_t limit) {
   return order;
 }
 
+absl::StatusOr<absl::Span<int64_t>> SparseMatrix::Allocate(Part part, size_t count, Plan& plan) {
+  BW_ASSIGN_OR_RETURN(std::byte * memory, plan.Scratch(count * sizeof(int64_t)));
+  (*this)[part] = {memory, count};
+  return absl::MakeSpan(reinterpret_cast<int64_t*>(memory), count);
+}
+
 absl::Status SparseMatrix::DeriveIndex(size_t axis, Plan& plan) {
   if ((*this)[IndexPart(axis)]) return absl::OkStatus();
   const Indices pointers = *(*this)[PointerPart(axis)];
   BW_ASSIGN_OR_RETURN(const absl::Span<int64_t> index,
-                      NewIndices(num_entries, (*this)[IndexPart(axis)], plan));
+                      Allocate(IndexPart(axis), num_entries, plan));
   for (int64_t i = 0; i < size[axis]; ++i)
     std::fill(index.begin() + pointers[i], index.begin() + pointers[i + 1], i);
   return absl::OkStatus();
@@ -202,7 +216,7 @@ absl::Status SparseMatrix::DerivePointers(size_t axis, Plan& plan) {
   if ((*this)[PointerPart(axis)]) return absl::OkStatus();
   const Indices index = *(*this)[IndexPart(axis)];
   BW_ASSIGN_OR_RETURN(const absl::Span<int64_t> pointers,
-                      NewIndices(size[axis] + 1, (*this)[PointerPart(axis)], plan));
+                      Allocate(PointerPart(axis), size[axis] + 1, plan));
   std::ranges::fill(pointers, 0);
   for (size_t i = 0; i < num_entries; ++i) ++pointers[index[i] + 1];
   std::partial_sum(pointers.begin(), pointers.end(), pointers.begin());
@@ -230,8 +244,7 @@ absl::Status SparseMatrix::Select(absl::Span<const int64_t> order, Plan& plan) {
   layout = SparseLayout::kCoo;
   num_entries = order.size();
   for (const Part part : {Part::kRow, Part::kCol}) {
-    BW_ASSIGN_OR_RETURN(const absl::Span<int64_t> index,
-                        NewIndices(num_entries, (*this)[part], plan));
+    BW_ASSIGN_OR_RETURN(const absl::Span<int64_t> index, Allocate(part, num_entries, plan));
     const Indices from = *source[part];
     std::ranges::transform(order, index.begin(), [from](int64_t place) { return from[place]; });
   }

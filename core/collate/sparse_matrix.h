@@ -23,6 +23,8 @@ struct SparseMatrix {
     return parts[static_cast<size_t>(part)];
   }
 
+  // Gives `part` new memory, for the caller to fill.
+  absl::StatusOr<absl::Span<int64_t>> Allocate(Part part, size_t count, Plan& plan);
   // Each makes the part from the other, if it is missing. Pointers need entries sorted by `axis`.
   absl::Status DeriveIndex(size_t axis, Plan& plan);
   absl::Status DerivePointers(size_t axis, Plan& plan);
@@ -39,6 +41,11 @@ struct SparseMatrix {
   const std::byte* values = nullptr;
   size_t entry_bytes = 0;
 };
+
+// Whether a count for each of `extent` rows would take memory out of all proportion to the entries.
+constexpr bool IsVerySparse(int64_t extent, size_t num_entries) {
+  return std::cmp_greater(extent, 8 * num_entries);
+}
 
 // Calls `visit` with `bytes`: as a constant if it is a common size, so that a copy is one move.
 void VisitEntrySize(size_t bytes, auto visit) {

@@ -18,6 +18,8 @@ constexpr size_t kLeastBandRows = 32;
 constexpr size_t kPrefetchOps = 3;
 constexpr size_t kPrefetchBytes = 2 * kKiB;
 constexpr size_t kLeastMeanStretch = 16 * kKiB;
+// A smaller output is copied in less time than a search for its original could take.
+constexpr size_t kLeastAdoptedBytes = 32 * kKiB;
 
 void FillBytes(std::byte* target, const Pattern& pattern, size_t bytes) {
   const auto [low, high] = std::bit_cast<std::array<uint64_t, 2>>(pattern);
@@ -181,7 +183,7 @@ void AppendStretches(const Plan& plan, const Plan::Target& target, std::byte* ou
 // The plan's scratch buffer that the output would be a copy of, such as a converted field's.
 const Buffer* FindOriginal(const Plan& plan, const Plan::Target& target) {
   const absl::Span<const Op> ops = plan.ops(target);
-  if (target.size_bytes < kBandBytes) return nullptr;
+  if (target.size_bytes < kLeastAdoptedBytes) return nullptr;
   const absl::Span<const Buffer> scratch = plan.scratch();
   const auto found = std::ranges::find(scratch, ops.front().source, &Buffer::data);
   const auto copies_it = [&](const Op& op) {

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/base/avx2.h"
 #include "core/tensor/small_float.h"
 
 namespace batchwire {
@@ -141,28 +142,17 @@ std::optional<size_t> ConvertAll(const std::byte* source, std::byte* target, siz
   return culprit;
 }
 
-// AVX2 came in 2013, but compilers don't assume it.
-#ifdef __x86_64__
-#define BW_WITH_AVX2 [[gnu::target("avx2"), gnu::flatten]]
-#define BW_HAS_AVX2 __builtin_cpu_supports("avx2")
-#else
-#define BW_WITH_AVX2
-#define BW_HAS_AVX2 false
-#endif
-
-template <typename From, typename To>
-BW_WITH_AVX2 std::optional<size_t> RoundAllWithAvx2(const std::byte* source, std::byte* target,
-                                                    size_t count) {
-  return ConvertAll<From, To, Rounding::kNearestEven>(source, target, count);
-}
-
 template <typename From, typename To>
 std::optional<size_t> RoundAll(const std::byte* source, std::byte* target, size_t count) {
+  const auto loop = [=] {
+    return ConvertAll<From, To, Rounding::kNearestEven>(source, target, count);
+  };
   // Only for the types that models take, as each pair takes a while to compile.
   if constexpr (sizeof(To) > 1 && !std::is_unsigned_v<To>) {
-    if (BW_HAS_AVX2) return RoundAllWithAvx2<From, To>(source, target, count);
+    return WithAvx2(loop);
+  } else {
+    return loop();
   }
-  return ConvertAll<From, To, Rounding::kNearestEven>(source, target, count);
 }
 
 template <typename T>

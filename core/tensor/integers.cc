@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/base/avx2.h"
 #include "core/tensor/convert.h"
 
 namespace batchwire {
@@ -36,12 +37,15 @@ std::optional<size_t> FindNegative(const std::byte* data, size_t begin, size_t e
   constexpr size_t kLine = 64 / sizeof(T);
   constexpr size_t kBlock = 8 * kLine;
   constexpr size_t kAhead = 4 * kBlock;
-  uint64_t signs = 0;
-  for (size_t start = begin, fetched = begin; start < end; start += kBlock) {
-    for (; fetched < std::min(start + kAhead, end); fetched += kLine)
-      __builtin_prefetch(data + fetched * sizeof(T));
-    for (size_t i = start; i < std::min(start + kBlock, end); ++i) signs |= test(i);
-  }
+  const uint64_t signs = WithAvx2([=] {
+    uint64_t all = 0;
+    for (size_t start = begin, fetched = begin; start < end; start += kBlock) {
+      for (; fetched < std::min(start + kAhead, end); fetched += kLine)
+        __builtin_prefetch(data + fetched * sizeof(T));
+      for (size_t i = start; i < std::min(start + kBlock, end); ++i) all |= test(i);
+    }
+    return all;
+  });
   if (signs >> 63 == 0) return std::nullopt;
   while (test(begin) >> 63 == 0) ++begin;
   return begin;
@@ -84,10 +88,12 @@ std::optional<size_t> FindFall(Indices values) {
 void AddToIntegers(const std::byte* source, size_t bytes, size_t element_size, int64_t addend,
                    std::byte* target) {
   VisitUnsigned(element_size, [=]<typename T>(T) {
-    for (size_t i = 0; i < bytes / sizeof(T); ++i) {
-      const auto sum = static_cast<T>(Load<T>(source, i) + static_cast<T>(addend));
-      std::memcpy(target + i * sizeof(T), &sum, sizeof(T));
-    }
+    WithAvx2([=] {
+      for (size_t i = 0; i < bytes / sizeof(T); ++i) {
+        const auto sum = static_cast<T>(Load<T>(source, i) + static_cast<T>(addend));
+        std::memcpy(target + i * sizeof(T), &sum, sizeof(T));
+      }
+    });
   });
 }
 

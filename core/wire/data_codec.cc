@@ -187,8 +187,8 @@ class ColumnDecoder {
 // One value that doesn't parse would make its whole batch unreadable to a stock client.
 absl::Status CheckMetadata(const Column& metadata, uint64_t first_sequence) {
   for (size_t row = 0; row < metadata.num_rows(); ++row) {
-    const TensorView value = metadata[row];
-    if (!IsValidValue({reinterpret_cast<const char*>(value.data), value.size_bytes()})) {
+    const absl::string_view value = metadata[row].bytes();
+    if (!IsValidValue({value.data(), value.size()})) {
       return SampleError(first_sequence + row, {},
                          absl::StrCat("its metadata is not a valid Value, or is nested over ",
                                       kMaxNesting, " deep; flatten it, and send text as UTF-8"));

@@ -2,26 +2,20 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
-#include <array>
-
 #include "absl/strings/str_cat.h"
 #include "batchwire/v1/service.pb.h"
 #include "core/base/status_macros.h"
+#include "core/wire/fields.h"
 
 namespace batchwire {
 namespace {
 
 using google::protobuf::io::CodedInputStream;
-using google::protobuf::io::CodedOutputStream;
-
-enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
-
-constexpr uint32_t DelimitedTag(uint32_t field) { return field << 3 | kDelimited; }
 
 // Every request and response has these under the same numbers.
-constexpr uint32_t kFragmentsTag = DelimitedTag(v1::CollateRequest::kFragmentsFieldNumber);
-constexpr uint32_t kMetadataTag = DelimitedTag(v1::CollateRequest::kMetadataFieldNumber);
-constexpr uint32_t kBuffersTag = DelimitedTag(v1::CollateRequest::kBuffersFieldNumber);
+constexpr uint32_t kFragmentsTag = Tag(v1::CollateRequest::kFragmentsFieldNumber, kDelimited);
+constexpr uint32_t kMetadataTag = Tag(v1::CollateRequest::kMetadataFieldNumber, kDelimited);
+constexpr uint32_t kBuffersTag = Tag(v1::CollateRequest::kBuffersFieldNumber, kDelimited);
 
 constexpr int kLongestVarint32 = 5;
 constexpr size_t kLongestPrefix = 11;  // A tag and a length.
@@ -30,16 +24,6 @@ constexpr size_t kFragmentBytes = kLargestRequest - kLongestPrefix;
 constexpr size_t kSmallestShared = 2 * kKiB;
 // One for each field, and for each tensor that a strategy may add.
 constexpr size_t kMaxBuffers = 2 * kMaxFields;
-
-void AppendVarint(uint64_t value, std::string& out) {
-  std::array<uint8_t, 10> bytes{};
-  out.append(bytes.data(), CodedOutputStream::WriteVarint64ToArray(value, bytes.data()));
-}
-
-void AppendPrefix(uint32_t tag, size_t length, std::string& out) {
-  AppendVarint(tag, out);
-  AppendVarint(length, out);
-}
 
 Rope EncodeWhole(std::string head, const std::vector<Rope>& buffers) {
   Rope message;

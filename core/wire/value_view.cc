@@ -7,6 +7,7 @@
 
 #include "batchwire/v1/data.pb.h"
 #include "core/base/limits.h"
+#include "core/wire/fields.h"
 
 namespace batchwire {
 namespace {
@@ -16,7 +17,7 @@ using v1::Value;
 // A map takes three messages per level, and an array one more.
 constexpr int kDeepestMessage = 3 * kMaxNesting + 1;
 
-constexpr char DelimitedByte(int field) { return static_cast<char>(field << 3 | 2); }
+constexpr char DelimitedByte(int field) { return static_cast<char>(Tag(field, kDelimited)); }
 
 bool TakeVarint(std::string_view& bytes, size_t longest, uint64_t& value) {
   value = 0;
@@ -79,10 +80,10 @@ std::optional<ValueView> ViewValue(std::string_view value) {
     case Value::kIntValue:
     case Value::kUintValue:
       value.remove_prefix(1);
-      if (wire_type != 0 || !TakeVarint(value, 10, view.bits) || !value.empty()) break;
+      if (wire_type != kVarint || !TakeVarint(value, 10, view.bits) || !value.empty()) break;
       return view;
     case Value::kDoubleValue:
-      if (wire_type != 1 || value.size() != 1 + sizeof(view.bits)) break;
+      if (wire_type != kFixed64 || value.size() != 1 + sizeof(view.bits)) break;
       std::memcpy(&view.bits, &value[1], sizeof(view.bits));
       return view;
     default:

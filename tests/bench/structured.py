@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import subprocess
 from pathlib import Path
 
@@ -98,7 +99,10 @@ def undo_stacked(row, name, size, splits):
 
 def sparse(row):
     script = Path(__file__).with_name("sparse.py")
-    subprocess.run([BUILD / "torch-sparse/bin/python", script], check=True)
+    # Otherwise the peer is several times slower whenever glibc happens to give its pages back.
+    tunables = f"glibc.malloc.mmap_threshold={32 << 20}:glibc.malloc.trim_threshold={1 << 30}"
+    environment = os.environ | {"GLIBC_TUNABLES": tunables}
+    subprocess.run([BUILD / "torch-sparse/bin/python", script], check=True, env=environment)
 
 
 ROWS = [

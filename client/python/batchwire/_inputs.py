@@ -13,6 +13,11 @@ from batchwire._parts import Kept, Part
 
 _DLPACK_CUDA = 2
 _DEFAULT_STREAM = 1
+_DTYPES = [
+    *("bool", "bfloat16", "complex64", "complex128", "float8_e4m3fn", "float8_e5m2"),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+]
 
 
 class Kind(enum.IntEnum):
@@ -106,13 +111,17 @@ def torch_stream(gpu: int) -> int:
     return int(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream) or _DEFAULT_STREAM
 
 
-def negation_examples() -> list[Any]:
-    """Torch views, half of them negated, in a pattern that nothing else about them follows."""
+def torch_examples() -> list[Any]:
+    """Views of each dtype, some negated in a pattern that nothing else about them follows."""
     torch = sys.modules["torch"]
     examples = []
     for i in range(64):
-        tensor = torch.empty((2,) * (i % 3), dtype=(torch.float32, torch.int8)[i % 2], device="cpu")
-        examples.append(torch._neg_view(tensor) if i.bit_count() % 2 else tensor.view_as(tensor))
+        dtype = getattr(torch, _DTYPES[i % len(_DTYPES)])
+        shape = (2, 3, 4, 5, 6)[: i % 6]
+        with torch.inference_mode(i % 5 == 0):
+            memory = torch.empty(256, dtype=dtype, device="cpu")
+            view = memory.as_strided(shape, [i % 4 + extent for extent in shape], i)
+            examples.append(torch._neg_view(view) if i >= 20 and i.bit_count() % 2 else view)
     return examples
 
 

@@ -26,6 +26,7 @@ from batchwire._parts import (
 Parts = dict[Part, Any]
 
 _COO, _CSR, _CSC, _SORTED = 1, 2, 3, 4
+_INDEX_PARTS = {_COO: (ROW, COL), _CSR: (ROWPTR, COL), _CSC: (COLPTR, ROW)}
 _STORAGE = {
     ROW: "row",
     COL: "col",
@@ -41,7 +42,7 @@ _PRIVATE_STORAGE = [(part, f"_{name}") for part, name in _STORAGE.items()]
 
 
 def _parts(layout: int, shape: Any, major: Any, minor: Any, values: Any) -> Parts:
-    first, second = {_COO: (ROW, COL), _CSR: (ROWPTR, COL), _CSC: (COLPTR, ROW)}[layout]
+    first, second = _INDEX_PARTS[layout]
     return {
         LAYOUT: layout,
         ROWS: shape[0],
@@ -96,10 +97,12 @@ def scipy_parts(matrix: Any) -> Parts:
     if matrix.ndim != 2:
         raise UnreadableError("a sparse array needs exactly two axes; reshape it")
     if matrix.format in ("csr", "csc"):
+        pointers, indices, values = matrix.indptr, matrix.indices, matrix.data
         # SciPy may keep spare room after the last entry.
-        end = matrix.indptr[-1]
+        if not (end := pointers.item(-1)) == len(indices) == len(values):
+            indices, values = indices[:end], values[:end]
         layout = _CSR if matrix.format == "csr" else _CSC
-        return _parts(layout, matrix.shape, matrix.indptr, matrix.indices[:end], matrix.data[:end])
+        return _parts(layout, matrix.shape, pointers, indices, values)
     matrix = matrix.tocoo()
     return _parts(_COO, matrix.shape, matrix.row, matrix.col, matrix.data)
 

@@ -46,25 +46,12 @@ const DLTensor& TensorIn(nb::handle capsule) {
   return managed->dl_tensor;
 }
 
-// For a torch without the exchange API. `layout` becomes what the shape and strides lie in.
-bool PeekThroughCapsule(nb::handle array, DLTensor& tensor, nb::object& layout) {
-  static constinit Imported to_dlpack("torch.utils.dlpack", "to_dlpack");
-  PyObject* capsule = PyObject_CallOneArg((*to_dlpack).ptr(), array.ptr());
-  if (capsule == nullptr) return false;
-  layout = nb::steal(capsule);
-  tensor = TensorIn(layout);
-  return true;
-}
-
-// Fails for whatever needs more than a look. DLPack doesn't carry the flags of torch's lazily
-// negated and conjugated views.
-bool PeekAtTorch(nb::handle array, const DLPackExchangeAPI* exchange, DLTensor& tensor,
-                 nb::object& layout) {
-  if (TorchLayout::Get().IsNegated(array)) return false;
-  if (exchange != nullptr ? exchange->dltensor_from_py_object_no_sync(array.ptr(), &tensor) == 0
-                          : PeekThroughCapsule(array, tensor, layout)) {
+// For a tensor that TorchLayout leaves, such as a GPU's. Fails for whatever needs more than a look:
+// DLPack doesn't carry the flags of torch's lazily negated and conjugated views.
+bool PeekAtTorch(nb::handle array, const DLPackExchangeAPI* exchange, DLTensor& tensor) {
+  if (exchange == nullptr || TorchLayout::Get().IsNegated(array)) return false;
+  if (exchange->dltensor_from_py_object_no_sync(array.ptr(), &tensor) == 0)
     return tensor.dtype.code != kDLComplex;
-  }
   PyErr_Clear();
   return false;
 }
@@ -81,8 +68,7 @@ void Export(nb::handle array, bool allows_gpu, ArrayInput& input) {
   input.owner = std::move(exported);
 }
 
-[[gnu::cold]] void PrepareGpuInput(nb::handle array, Kind kind, bool allows_gpu,
-                                   ArrayInput& input) {
+void PrepareGpuInput(nb::handle array, Kind kind, bool allows_gpu, ArrayInput& input) {
   if (!allows_gpu) {
     throw BadValue(absl::StrCat("the tensor is on cuda:", input.gpu,
                                 "; move it to the CPU first, or use collate() with that device="));
@@ -91,6 +77,16 @@ void Export(nb::handle array, bool allows_gpu, ArrayInput& input) {
   if (kind == Kind::kTorch && !input.view.IsNormal()) Export(array, allows_gpu, input);
   if (!input.view.IsNormal())
     throw BadValue("the array is strided, and on a GPU; make it contiguous first");
+}
+
+[[gnu::noinline]] void ReadThroughDlpack(nb::handle array, const TypeInfo& type, bool allows_gpu,
+                                         ArrayInput& input) {
+  if (DLTensor tensor; PeekAtTorch(array, type.exchange, tensor)) {
+    Look(tensor, input);
+  } else {
+    Export(array, allows_gpu, input);
+  }
+  if (input.gpu != kHost) PrepareGpuInput(array, type.kind, allows_gpu, input);
 }
 
 }  // namespace
@@ -131,14 +127,9 @@ ArrayInput ReadArray(nb::handle array, const TypeInfo& type, bool allows_gpu) {
   ArrayInput input{.owner = nb::borrow(array)};
   if (type.kind == Kind::kNumpy) {
     Look(reinterpret_cast<PyArrayObject*>(array.ptr()), input.view);
-  } else if (DLTensor tensor;
-             type.kind == Kind::kTorch && PeekAtTorch(array, type.exchange, tensor, input.layout)) {
-    Look(tensor, input);
-  } else {
-    Export(array, allows_gpu, input);
+  } else if (type.kind != Kind::kTorch || !TorchLayout::Get().Look(array, input.view)) {
+    ReadThroughDlpack(array, type, allows_gpu, input);
   }
-  if (input.gpu != kHost) [[unlikely]]
-    PrepareGpuInput(array, type.kind, allows_gpu, input);
   const StridedView& view = input.view;
   if (view.shape.size() > kMaxRank || !ByteSize(view.dtype, view.shape)) [[unlikely]] {
     throw BadValue(std::string(CheckedByteSize(view.dtype, view.shape).status().message()));

@@ -13,10 +13,8 @@ struct ArrayInput {
   StridedView view;
   // On a GPU, the view is normal.
   int gpu = kHost;
-  // Keeps the elements alive, and unless there is a `layout` the shape and the strides.
+  // Keeps the elements, the shape and the strides alive.
   nb::object owner;
-  // Costly to hold many of, so copy the shape and let it go.
-  nb::object layout;
 };
 
 // Looks at an array of any library where it lies. Throws BadValue if it isn't a dense numeric

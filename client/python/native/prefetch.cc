@@ -38,11 +38,10 @@ void PrefetchElements(absl::Span<PyObject* const> objects) {
   const TorchLayout* torch = TorchLayout::IfKnown();
   if (torch == nullptr) return;
   for (PyObject* object : objects) {
-    if (const auto* storage = torch->StorageOf(object))
-      PrefetchLines(static_cast<const void*>(storage), 2);
+    if (const void* storage = torch->StorageOf(object)) PrefetchLines(storage, 2);
   }
   for (PyObject* object : objects) {
-    if (const auto* storage = torch->StorageOf(object))
+    if (const void* storage = torch->StorageOf(object))
       PrefetchLines(TorchLayout::ElementsIn(storage), 4);
   }
 }

@@ -220,12 +220,7 @@ void SampleReader::AddArray(Node& node, nb::handle array, const TypeInfo& type) 
     Normalize(view, buffers_.back().data());
   }
   __builtin_prefetch(data);
-  ShapeView shape = view.shape;
-  if (input.layout.is_valid()) {
-    node.shape.assign(shape.begin(), shape.end());
-    shape = node.shape;
-  }
-  AddTensor(node, view.dtype, shape, data);
+  AddTensor(node, view.dtype, view.shape, data);
   if (input.gpu != kHost) [[unlikely]]
     fields_.back().outlives_chunk = true;
   objects_.push_back(std::move(input.owner));

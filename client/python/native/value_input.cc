@@ -5,6 +5,7 @@
 #include "client/python/native/array_input.h"
 #include "client/python/native/errors.h"
 #include "client/python/native/values.h"
+#include "core/wire/fields.h"
 
 namespace batchwire::python {
 namespace {
@@ -34,14 +35,8 @@ class ValueWriter {
   }
 
  private:
-  enum WireType : uint8_t { kVarint, kFixed64, kDelimited };
-
-  void WriteTag(int field, WireType type) { out_.push_back(static_cast<char>(field << 3 | type)); }
-
   void WriteVarint(int field, WireType type, uint64_t value) {
-    WriteTag(field, type);
-    for (; value >= 0x80; value >>= 7) out_.push_back(static_cast<char>(value | 0x80));
-    out_.push_back(static_cast<char>(value));
+    AppendPrefix(Tag(field, type), value, out_);
   }
 
   void WriteDelimited(int field, std::string_view bytes) {
@@ -60,7 +55,7 @@ class ValueWriter {
       return;
     }
     std::string prefix;
-    ValueWriter(prefix).WriteVarint(field, kDelimited, out_.size() - start);
+    AppendPrefix(Tag(field, kDelimited), out_.size() - start, prefix);
     out_.replace(start - 2, 2, prefix);
   }
 
@@ -72,7 +67,7 @@ class ValueWriter {
     } else if (PyLong_Check(number)) {
       WriteInt(number);
     } else if (PyFloat_Check(number)) {
-      WriteTag(Value::kDoubleValue, kFixed64);
+      AppendVarint(Tag(Value::kDoubleValue, kFixed64), out_);
       const double value = PyFloat_AS_DOUBLE(number);
       out_.append(reinterpret_cast<const char*>(&value), sizeof(value));
     } else {
