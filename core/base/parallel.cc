@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <thread>
 
@@ -15,6 +16,9 @@ namespace {
 
 // Copying saturates memory bandwidth with few threads.
 std::atomic<int> most_threads = 8;
+
+// A batch often has several jobs in a row, and a helper that slept would be late for each.
+constexpr auto kLingering = std::chrono::microseconds(50);
 
 struct Job {
   void Work() {
@@ -49,6 +53,7 @@ class Helpers {
   void Offer(std::shared_ptr<Job> job) {
     const MutexLock lock(mutex_);
     job_ = std::move(job);
+    ++num_offers_;
     offered_.notify_all();
   }
 
@@ -64,17 +69,23 @@ class Helpers {
   [[noreturn]] void Serve() {
     std::shared_ptr<Job> job;
     while (true) {
+      size_t num_seen = 0;
       {
         const MutexLock lock(mutex_);
         while (job_ == job) mutex_.Wait(offered_);
         job = job_;
+        num_seen = num_offers_;
       }
       job->Work();
+      const auto until = std::chrono::steady_clock::now() + kLingering;
+      while (num_offers_ == num_seen && std::chrono::steady_clock::now() < until)
+        std::this_thread::yield();
     }
   }
 
   Mutex mutex_;
   std::condition_variable offered_;
+  std::atomic<size_t> num_offers_ = 0;
   std::shared_ptr<Job> job_ ABSL_GUARDED_BY(mutex_);
 };
 
