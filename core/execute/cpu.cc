@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/base/far_copy.h"
 #include "core/base/parallel.h"
 #include "core/base/status_macros.h"
 #include "core/tensor/integers.h"
@@ -17,6 +18,9 @@ constexpr size_t kBandBytes = 32 * kKiB;
 constexpr size_t kLeastBandRows = 32;
 constexpr size_t kPrefetchOps = 3;
 constexpr size_t kPrefetchBytes = 2 * kKiB;
+// No cache keeps a batch of this size until it is read.
+constexpr size_t kLeastFarBatchBytes = 64 * kMiB;
+constexpr size_t kLeastFarCopyBytes = 4 * kKiB;
 constexpr size_t kLeastMeanStretch = 16 * kKiB;
 // A smaller output is copied in less time than a search for its original could take.
 constexpr size_t kLeastAdoptedBytes = 32 * kKiB;
@@ -122,12 +126,17 @@ void PrefetchSource(const Op& op, size_t position, size_t bytes) {
 }
 
 void RunStretch(const Plan& plan, CpuTile tile) {
+  const bool is_far = plan.size_bytes() >= kLeastFarBatchBytes;
   for (; tile.size > 0; tile.ops.remove_prefix(1), tile.begin = 0) {
     if (tile.ops.size() > kPrefetchOps)
       PrefetchSource(tile.ops[kPrefetchOps], 0, tile.ops[kPrefetchOps].bytes);
     const Op& op = tile.ops.front();
     const size_t bytes = std::min(BytesWritten(op, plan.loops(op)) - tile.begin, tile.size);
-    RunOp(op, plan.loops(op), tile.output, tile.begin, tile.begin + bytes);
+    if (is_far && op.kind == Op::Kind::kCopy && op.num_loops == 0 && bytes >= kLeastFarCopyBytes) {
+      CopyFar(op.source + tile.begin, bytes, tile.output + op.offset + tile.begin);
+    } else {
+      RunOp(op, plan.loops(op), tile.output, tile.begin, tile.begin + bytes);
+    }
     tile.size -= bytes;
   }
 }
