@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "client/cpp/heap_anchor.h"
 #include "core/base/status_macros.h"
 #include "core/wire/grpc_stream.h"
 #include "core/wire/local_client.h"
@@ -116,6 +117,8 @@ class ClientStream final : public GrpcStream {
     call_->Write(message, tag);
   }
   void StartClose(const absl::Status& /*status*/, void* tag) override { call_->WritesDone(tag); }
+  void OnMessage(const grpc::ByteBuffer& message) override { anchor_.Note(message); }
+
   void OnLastMessage(bool /*mid_frame*/) override {
     call_->Finish(&status_, Expect(Event::kCallEnd));
   }
@@ -142,6 +145,7 @@ class ClientStream final : public GrpcStream {
   const Method method_;
   const std::string path_;
   grpc::GenericStub stub_;
+  HeapAnchor anchor_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   grpc::Status status_;

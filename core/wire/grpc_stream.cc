@@ -193,6 +193,7 @@ absl::Status GrpcStream::DecodeMessage() {
         "a message of ", size, " bytes is over the limit of ", limits_.largest_received,
         "; send it in fragments, or raise the server's --max-message"));
   }
+  OnMessage(message);
   grpc::ProtoBufferReader reader(&message);
   return decoder_.Add(reader, size);
 }

@@ -80,6 +80,7 @@ class GrpcStream : public Stream {
   virtual void StartRead(grpc::ByteBuffer& message, void* tag) = 0;
   virtual void StartWrite(const grpc::ByteBuffer& message, void* tag) = 0;
   virtual void StartClose(const absl::Status& status, void* tag) = 0;
+  virtual void OnMessage(const grpc::ByteBuffer&) {}
   // The peer will send no more. `mid_frame` says that it stopped among fragments.
   virtual void OnLastMessage(bool mid_frame) = 0;
   virtual void OnCallEnd() = 0;
