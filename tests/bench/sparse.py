@@ -49,6 +49,12 @@ for name, dim, own, target in [
     assert ours(own[0]) == peer(own[0])
     compare_calls(f"sparse, {name}", 64, (ours, own), "torch_sparse.cat", (peer, own), target)
 
+# The least that the diagonal could cost: its arrays end to end, with no adapter, check or shift.
+arrays = [[each.coo() for each in group] for group in groups]
+diagonal = functools.partial(torch_sparse.cat, dim=(0, 1))
+bare_copy = bw.Concat(batch_idx=None), arrays
+compare_calls("sparse, a bare copy", 64, bare_copy, "torch_sparse.cat", (diagonal, groups), None)
+
 batches = [bw.collate(group, bw.SparseCat()) for group in groups]
 sized = [
     (batch.data, [each.size(0) for each in group])

@@ -204,3 +204,12 @@ def test_metadata_argument_needs_a_value_for_each_sample():
     assert bw.collate(iter([1, 2]), metadata="ab").metadata == ["a", "b"]
     with pytest.raises(bw.CollateError, match="2 samples, but 1 metadata"):
         bw.collate([1, 2], metadata=["a"])
+
+
+def test_batch_larger_than_any_cache_is_exact_at_odd_sizes():
+    rng = np.random.default_rng(0)
+    samples = [
+        np.frombuffer(rng.bytes(size), np.uint8) for size in (35_000_001, 4099, 3, 2**25 + 5)
+    ]
+    batch = bw.collate(samples, bw.Concat(batch_idx=None))
+    assert np.array_equal(batch.data, np.concatenate(samples))

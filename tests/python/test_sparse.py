@@ -162,3 +162,25 @@ def test_very_sparse_matrices_join_side_by_side_as_in_scipy(collate):
         [joined.row.tolist(), joined.col.tolist(), joined.data],
         [expected.row.tolist(), expected.col.tolist(), expected.data],
     )
+
+
+@pytest.mark.parametrize("formats", [["csr", "coo", "csc"], ["coo", "csr", "coo"]])
+@pytest.mark.parametrize("rows", [7, 5000, 3_000_000])
+def test_large_matrices_join_side_by_side_as_in_scipy(formats, rows):
+    rng = np.random.default_rng(rows)
+    shapes = [(extent, 300_000 // min(rows, 300)) for extent in (rows, rows // 2, rows + 3)]
+    samples = [
+        sp.random_array(shape, density=30_000 / np.prod(shape), format=format, rng=rng)
+        for shape, format in zip(shapes, formats, strict=True)
+    ]
+    ours = bw.collate(samples, bw.SparseCat(1)).data.tocoo()
+    expected = joined(samples, 1).tocsr().tocoo()
+    assert np.array_equal([*ours.coords, ours.data], [*expected.coords, expected.data])
+
+
+def test_first_bad_sample_among_many_large_ones_is_named():
+    samples = [sp.eye_array(20_000, format="csr") for _ in range(24)]
+    for row in (17, 9):
+        samples[row].indices[-1] = 20_000
+    with pytest.raises(bw.CollateError, match="sample 9.*value 20000 is out of range"):
+        bw.collate(samples, bw.SparseCat())

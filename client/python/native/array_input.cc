@@ -22,10 +22,8 @@ void Look(const DLTensor& tensor, ArrayInput& input) {
   if (view.dtype == DType::kAbsent)
     throw BadValue("the tensor's dtype is not supported; convert it to a common numeric one");
   view.shape = ShapeView(tensor.shape, tensor.ndim);
-  if (tensor.data == nullptr && NumElements(view.shape) > 0) {
-    throw BadValue("the tensor has no elements in memory; pass a plain, dense one");
-  }
-  view.data = static_cast<const std::byte*>(tensor.data) + tensor.byte_offset;
+  view.data = static_cast<const std::byte*>(tensor.data);
+  if (view.data != nullptr) view.data += tensor.byte_offset;
   view.strides = tensor.strides;
   view.stride_unit = static_cast<int64_t>(ElementSize(view.dtype));
 }
@@ -86,6 +84,9 @@ void PrepareGpuInput(nb::handle array, Kind kind, bool allows_gpu, ArrayInput& i
   } else {
     Export(array, allows_gpu, input);
   }
+  const bool is_freed = type.kind == Kind::kTorch && TorchLayout::Get().IsFreed(array);
+  if ((is_freed || input.view.data == nullptr) && NumElements(input.view.shape) > 0)
+    throw BadValue("the tensor has no elements in memory; pass a plain, dense one");
   if (input.gpu != kHost) PrepareGpuInput(array, type.kind, allows_gpu, input);
 }
 

@@ -42,6 +42,11 @@ class TorchLayout {
                      : nb::cast<bool>(tensor.attr("is_neg")());
   }
 
+  // Whether its storage was resized to nothing. DLPack then gives its offset as an address.
+  bool IsFreed(nb::handle tensor) const {
+    return can_look_ && StorageIn(tensor) != nullptr && ElementsIn(StorageIn(tensor)) == nullptr;
+  }
+
   // For fetching ahead: a plain tensor's storage, or else null.
   const void* StorageOf(nb::handle object) const {
     return can_look_ && object.type().is(tensor_type_) && IsPlain(MembersOf(object))
