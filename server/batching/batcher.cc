@@ -20,6 +20,11 @@ constexpr size_t kMostRoundsHeld = 8;
 
 bool KeepsOrder(const Limits& limits) { return !limits.spec().buckets && limits.pack() == nullptr; }
 
+// Samples that stay in order give the same steps whenever one looks.
+bool MayLookEarly(const Limits& limits) {
+  return limits.spec().order == Order::kArrival || KeepsOrder(limits);
+}
+
 }  // namespace
 
 Batcher::Batcher(const Limits& limits, size_t early_bytes, Store& store, Position first_step)
@@ -108,9 +113,7 @@ absl::Time Batcher::OldestHeld() const {
 }
 
 void Batcher::Poll(absl::Time now) {
-  // Samples that stay in order give the same steps whenever one looks.
-  if (has_unseen_ && now >= next_early_look_ &&
-      (spec_.order == Order::kArrival || KeepsOrder(limits_))) {
+  if (has_unseen_ && now >= next_early_look_ && MayLookEarly(limits_)) {
     Look();
     if (!has_step() && buckets_.size() > kLeastPortion && !limits_.counts_only_samples())
       next_early_look_ = now + kPausePerSample * buckets_.size();
@@ -141,15 +144,14 @@ void Batcher::MeetDeadline(absl::Time cutoff) {
 absl::Time Batcher::NextDeadline() const {
   absl::Time deadline = absl::InfiniteFuture();
   if (has_step()) return deadline;
-  if (has_unseen_ && (spec_.order == Order::kArrival || KeepsOrder(limits_)))
-    deadline = next_early_look_;
+  if (has_unseen_ && MayLookEarly(limits_)) deadline = next_early_look_;
   if (spec_.max_wait == absl::InfiniteDuration() || lacks_samples_) return deadline;
   return std::min(deadline, std::min({shuffle_.since(), buckets_.oldest_arrival(), OldestHeld()}) +
                                 spec_.max_wait);
 }
 
 bool Batcher::Relieve() {
-  if (has_unseen_ && (spec_.order == Order::kArrival || KeepsOrder(limits_))) {
+  if (has_unseen_ && MayLookEarly(limits_)) {
     Look();
     return true;
   }

@@ -46,8 +46,7 @@ void Buckets::Add(ItemSpan items) {
 
 void Buckets::NoteArrivals(Queue& queue, ItemSpan items) const {
   if (limits_->spec().max_wait == absl::InfiniteDuration()) return;
-  for (const Item& item : items)
-    queue.oldest_arrival = std::min(queue.oldest_arrival, item.held->arrival);
+  queue.oldest_arrival = std::min(queue.oldest_arrival, OldestArrival(items));
 }
 
 void Buckets::NoteTaken(Place place) {

@@ -9,15 +9,11 @@ from typing import Any
 import numpy as np
 
 from batchwire import _adapters
+from batchwire._options import DTYPES
 from batchwire._parts import Kept, Part
 
 _DLPACK_CUDA = 2
 _DEFAULT_STREAM = 1
-_DTYPES = [
-    *("bool", "bfloat16", "complex64", "complex128", "float8_e4m3fn", "float8_e5m2"),
-    *(f"float{bits}" for bits in (16, 32, 64)),
-    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-]
 
 
 class Kind(enum.IntEnum):
@@ -116,7 +112,7 @@ def torch_examples() -> list[Any]:
     torch = sys.modules["torch"]
     examples = []
     for i in range(64):
-        dtype = getattr(torch, _DTYPES[i % len(_DTYPES)])
+        dtype = getattr(torch, DTYPES[i % len(DTYPES)])
         shape = (2, 3, 4, 5, 6)[: i % 6]
         with torch.inference_mode(i % 5 == 0):
             memory = torch.empty(256, dtype=dtype, device="cpu")

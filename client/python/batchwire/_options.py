@@ -14,7 +14,7 @@ from batchwire._native import Framework
 Path = str | int | tuple[str | int | tuple[str, str, str], ...]
 FrameworkName = Literal["numpy", "torch", "jax"]
 
-_DTYPES = [
+DTYPES = [
     "bool",
     "int8",
     "int16",
@@ -61,12 +61,12 @@ def name(option: str, value: Any) -> str:
 
 def dtype(value: Any) -> str:
     text = str(value).removeprefix("torch.")
-    if text not in _DTYPES:
+    if text not in DTYPES:
         try:
             text = np.dtype(value).name
         except (TypeError, ValueError):
             text = str(value)
-    return choice("dtype", text, _DTYPES)
+    return choice("dtype", text, DTYPES)
 
 
 def selector(path: Path) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class EndOfShareError(StopIteration):
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Batching:
     """How a loader makes batches. With a `spec`, lengths decide which samples share one."""
 
     is_batched: bool
@@ -67,13 +67,13 @@ class Fetcher:
 class _ByIndex(Fetcher):
     """A task is what the sampler or the batch sampler gave."""
 
-    def __init__(self, dataset: Any, collate: Collate, recipe: Recipe) -> None:
+    def __init__(self, dataset: Any, collate: Collate, batching: Batching) -> None:
         self._is_iterable = isinstance(dataset, IterableDataset)
         kind = _DatasetKind.Iterable if self._is_iterable else _DatasetKind.Map
-        self._has_indices = recipe.is_batched and not self._is_iterable
+        self._has_indices = batching.is_batched and not self._is_iterable
         self._collate = collate
         self._loader = _DatasetKind.create_fetcher(
-            kind, dataset, recipe.is_batched, _unchanged, recipe.drop_last
+            kind, dataset, batching.is_batched, _unchanged, batching.drop_last
         )
 
     def fetch(self, task: Any) -> Any:

@@ -20,7 +20,7 @@ from batchwire._batch import children
 from batchwire._errors import DeadlineError
 from batchwire._loader import messages
 from batchwire._loader.crew import Crew, WorkerError
-from batchwire._loader.fetch import PORTION, Collate, OutOfIndicesError, Portion, Recipe
+from batchwire._loader.fetch import PORTION, Batching, Collate, OutOfIndicesError, Portion
 from batchwire._loader.worker import Job, NewEpoch, Outcome
 
 
@@ -29,14 +29,14 @@ class WorkerTimeoutError(DeadlineError, RuntimeError):
 
 
 class InProcess(torch_loader._BaseDataLoaderIter):  # type: ignore[misc]
-    def __init__(self, loader: Any, recipe: Recipe, collate: Collate) -> None:
+    def __init__(self, loader: Any, batching: Batching, collate: Collate) -> None:
         super().__init__(loader)
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
             torch.utils.data.graph_settings.apply_sharding(
                 self._dataset, self._world_size, self._rank
             )
-        self._fetcher = recipe.fetcher(self._dataset, collate)
-        self._goes_by_length = recipe.spec is not None
+        self._fetcher = batching.fetcher(self._dataset, collate)
+        self._goes_by_length = batching.spec is not None
         self._device = loader.device
 
     def _next_data(self) -> Any:
@@ -60,9 +60,9 @@ class WithWorkers(torch_loader._BaseDataLoaderIter):  # type: ignore[misc]
     random numbers draws the same ones.
     """
 
-    def __init__(self, loader: Any, recipe: Recipe, collate: Collate) -> None:
+    def __init__(self, loader: Any, batching: Batching, collate: Collate) -> None:
         super().__init__(loader)
-        self._goes_by_length = recipe.spec is not None
+        self._goes_by_length = batching.spec is not None
         self._in_order = loader.in_order
         self._device = loader.device
         self._depth = loader.prefetch_factor * self._num_workers
@@ -74,7 +74,7 @@ class WithWorkers(torch_loader._BaseDataLoaderIter):  # type: ignore[misc]
         job = Job(
             dataset=self._dataset,
             collate=collate,
-            recipe=recipe,
+            batching=batching,
             init=init,
             num_workers=self._num_workers,
             base_seed=self._base_seed,

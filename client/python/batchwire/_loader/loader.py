@@ -10,7 +10,7 @@ from torch.utils.data._utils import collate as torch_collate
 from batchwire import _callables, _native
 from batchwire._collate import default_collate
 from batchwire._errors import CollateError
-from batchwire._loader.fetch import Collate, Recipe
+from batchwire._loader.fetch import Batching, Collate
 from batchwire._loader.iterators import InProcess, WithWorkers
 from batchwire._options import Path
 from batchwire._spec import Spec
@@ -177,9 +177,9 @@ class DataLoader[Sample](torch_data.DataLoader):  # type: ignore[misc]
 
     def _get_iterator(self) -> Any:
         spec = self._spec() if self._goes_by_length else None
-        recipe = Recipe(self._auto_collation, self.drop_last, spec)
+        batching = Batching(self._auto_collation, self.drop_last, spec)
         iterator = InProcess if self.num_workers == 0 else WithWorkers
-        return iterator(self, recipe, self._collate)
+        return iterator(self, batching, self._collate)
 
     def _spec(self) -> Spec:
         if getattr(self.sampler, "num_replicas", 1) > 1:

@@ -24,11 +24,11 @@ from batchwire import _native
 from batchwire._loader import messages
 from batchwire._loader.fetch import (
     PORTION,
+    Batching,
     Collate,
     EndOfShareError,
     Fetcher,
     OutOfIndicesError,
-    Recipe,
 )
 
 # How many seconds a worker has to finish its batch once the trainer has gone.
@@ -41,7 +41,7 @@ class Job:
 
     dataset: Any
     collate: Collate
-    recipe: Recipe
+    batching: Batching
     init: Callable[[int], None] | None
     num_workers: int
     base_seed: int
@@ -137,7 +137,7 @@ class _Worker:
                 self._init(self._number)
                 self._init = None
             collate = functools.partial(self._channel.collate, self._job.collate)
-            self._fetcher = self._job.recipe.fetcher(dataset, collate)
+            self._fetcher = self._job.batching.fetcher(dataset, collate)
         except Exception:
             self._failure = self._caught()
 
