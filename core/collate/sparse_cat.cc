@@ -21,10 +21,12 @@ class SparsePlanner {
       const int64_t third =
           dim_ >= 2 ? own[&matrix - matrices_.data()] : static_cast<int64_t>(matrix.num_entries);
       placement.extents.insert(placement.extents.end(), {matrix.size[0], matrix.size[1], third});
+      num_entries_ += matrix.num_entries;
       for (const size_t axis : {0, 1})
         size_[axis] = Shifts(axis) ? size_[axis] + matrix.size[axis]
                                    : std::max(size_[axis], matrix.size[axis]);
     }
+    if (!KeepsInt32()) index_dtype_ = DType::kInt64;
     BW_RETURN_IF_ERROR(AddScalar(Part::kLayout, static_cast<int>(layout_)));
     plan_.Place(std::move(placement));
     BW_RETURN_IF_ERROR(AddScalar(Part::kRows, size_[0]));
@@ -43,6 +45,11 @@ class SparsePlanner {
  private:
   bool Shifts(size_t axis) const {
     return dim_ == Placement::kDiagonal || std::cmp_equal(dim_, axis);
+  }
+  // The sorted layout is torch_sparse's, which takes only int64.
+  bool KeepsInt32() const {
+    return layout_ != SparseLayout::kSorted && std::max(size_[0], size_[1]) <= INT32_MAX &&
+           num_entries_ <= INT32_MAX;
   }
   // Whether the samples' entries mix, in the layout's order.
   bool Interleaves() const { return std::cmp_equal(dim_, 1 - major_); }
@@ -89,6 +96,13 @@ class SparsePlanner {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<Indices> InResultDType(Indices indices) {
+    if (indices.dtype == index_dtype_) return indices;
+    BW_ASSIGN_OR_RETURN(std::byte * copy, plan_.Scratch(indices.size * ElementSize(index_dtype_)));
+    CopyIndices(indices, 0, index_dtype_, copy);
+    return Indices{copy, indices.size, index_dtype_};
+  }
+
   // Adds `part` of `matrices`, end to end and shifted.
   absl::Status AddJoined(Part part, absl::Span<SparseMatrix> matrices) {
     const size_t axis =
@@ -100,20 +114,21 @@ class SparsePlanner {
       length +=
           is_pointer || is_count ? matrix.size[axis] : static_cast<int64_t>(matrix.num_entries);
     BW_RETURN_IF_ERROR(
-        plan_.AddTensor(Output::Kind::kTensor, PathOf(part), DType::kInt64, {length}));
+        plan_.AddTensor(Output::Kind::kTensor, PathOf(part), index_dtype_, {length}));
     if (!plan_.records_ops()) return absl::OkStatus();
 
-    const size_t skipped = is_pointer ? sizeof(int64_t) : 0;
-    plan_.Fill(0, {}, skipped);
-    size_t offset = skipped;
+    const size_t skipped = is_pointer ? 1 : 0;
+    size_t offset = skipped * ElementSize(index_dtype_);
+    plan_.Fill(0, {}, offset);
     int64_t shift = 0;
     for (SparseMatrix& matrix : matrices) {
       if (!matrix[part])
         BW_RETURN_IF_ERROR(is_pointer ? matrix.DerivePointers(axis, plan_)
                                       : matrix.DeriveIndex(axis, plan_));
-      const size_t bytes = matrix[part]->size_bytes() - skipped;
-      plan_.CopyAdding(offset, matrix[part]->data + skipped, bytes, shift, DType::kInt64);
-      offset += bytes;
+      BW_ASSIGN_OR_RETURN(const Indices own, InResultDType(matrix[part]->Slice(
+                                                 skipped, matrix[part]->size - skipped)));
+      plan_.CopyAdding(offset, own.data, own.size_bytes(), shift, index_dtype_);
+      offset += own.size_bytes();
       if (part == IndexPart(axis)) {
         shift += Shifts(axis) ? matrix.size[axis] : 0;
       } else if (!is_count) {
@@ -126,8 +141,7 @@ class SparsePlanner {
 
   absl::Status Interleave() {
     const std::vector<Part> parts = Parts();
-    SparseMatrix all{.size = size_};
-    for (const SparseMatrix& matrix : matrices_) all.num_entries += matrix.num_entries;
+    SparseMatrix all{.size = size_, .num_entries = num_entries_, .index_dtype = index_dtype_};
     Shape shape;
     if (values_) {
       BW_ASSIGN_OR_RETURN(shape, JoinedShape(*values_, 0));
@@ -189,6 +203,8 @@ class SparsePlanner {
   const SparseLayout layout_ = matrices_.front().layout;
   const size_t major_ = MajorAxis(layout_);
   std::array<int64_t, 2> size_ = {};
+  size_t num_entries_ = 0;
+  DType index_dtype_ = matrices_.front().index_dtype;
 };
 
 absl::StatusOr<std::optional<Field>> ValuesOf(const SparseField& field, Plan& plan) {

@@ -75,15 +75,16 @@ class Lines {
   std::vector<int64_t> used_;
 };
 
+template <typename Index>
 struct Interleaver {
   // Writes the lines whose numbers are in [first, limit).
   void WriteBand(size_t first, size_t limit) const {
     std::vector<int64_t> next = StartsOf(first, limit);
     for (size_t i = 0; i < limit - first; ++i) {
       if (lines.has_all()) {
-        majors[first + i] = next[i];
+        majors[first + i] = static_cast<Index>(next[i]);
       } else {
-        std::fill(majors + next[i], majors + next[i + 1], lines.At(first + i));
+        std::fill(majors + next[i], majors + next[i + 1], static_cast<Index>(lines.At(first + i)));
       }
     }
     VisitEntrySize(entry_bytes, [&](auto bytes) {
@@ -97,7 +98,7 @@ struct Interleaver {
           // Lines are mostly too short to gain by it.
 #pragma GCC novector
           for (size_t i = begin; i < end; ++i, ++place) {
-            minors[place] = own[i] + shift;
+            minors[place] = static_cast<Index>(own[i] + shift);
             if (bytes > 0) std::memcpy(values + place * bytes, from + i * bytes, bytes);
           }
         };
@@ -124,35 +125,44 @@ struct Interleaver {
   absl::Span<const SparseMatrix> matrices;
   size_t major;
   const Lines& lines;
-  int64_t* majors;  // Pointers if all lines are numbered, or else indices.
-  int64_t* minors;
+  Index* majors;  // Pointers if all lines are numbered, or else indices.
+  Index* minors;
   std::byte* values;
   size_t entry_bytes;
 };
 
-}  // namespace
-
-absl::Status InterleaveEntries(absl::Span<const SparseMatrix> matrices, size_t major,
-                               SparseMatrix& all, Plan& plan) {
+template <typename Index>
+absl::Status InterleaveAs(absl::Span<const SparseMatrix> matrices, size_t major, SparseMatrix& all,
+                          Plan& plan) {
   const Lines lines(matrices, major, all);
   const size_t entries = all.num_entries;
-  BW_ASSIGN_OR_RETURN(const absl::Span<int64_t> majors,
-                      lines.has_all() ? all.Allocate(PointerPart(major), lines.size() + 1, plan)
-                                      : all.Allocate(IndexPart(major), entries, plan));
-  BW_ASSIGN_OR_RETURN(const absl::Span<int64_t> minors,
-                      all.Allocate(IndexPart(1 - major), entries, plan));
+  BW_ASSIGN_OR_RETURN(const absl::Span<Index> majors,
+                      lines.has_all()
+                          ? all.Allocate<Index>(PointerPart(major), lines.size() + 1, plan)
+                          : all.Allocate<Index>(IndexPart(major), entries, plan));
+  BW_ASSIGN_OR_RETURN(const absl::Span<Index> minors,
+                      all.Allocate<Index>(IndexPart(1 - major), entries, plan));
   BW_ASSIGN_OR_RETURN(std::byte * values, plan.Scratch(entries * all.entry_bytes));
   all.values = values;
-  if (lines.has_all()) majors.back() = static_cast<int64_t>(entries);
+  if (lines.has_all()) majors.back() = static_cast<Index>(entries);
 
-  const Interleaver interleaver{matrices,      major,  lines,          majors.data(),
-                                minors.data(), values, all.entry_bytes};
+  const Interleaver<Index> interleaver{matrices,      major,  lines,          majors.data(),
+                                       minors.data(), values, all.entry_bytes};
   const size_t band_entries = std::max(kBandEntries, kLeastBandEntriesPerSample * matrices.size());
   const size_t band = lines.size() / (entries / band_entries + 1) + 1;
   ParallelFor(
       (lines.size() + band - 1) / band, entries * (sizeof(int64_t) + all.entry_bytes),
       [&](size_t i) { interleaver.WriteBand(i * band, std::min((i + 1) * band, lines.size())); });
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status InterleaveEntries(absl::Span<const SparseMatrix> matrices, size_t major,
+                               SparseMatrix& all, Plan& plan) {
+  return VisitIndexType(all.index_dtype, [&]<typename Index>(Index) {
+    return InterleaveAs<Index>(matrices, major, all, plan);
+  });
 }
 
 }  // namespace batchwire

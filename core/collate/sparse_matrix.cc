@@ -28,7 +28,7 @@ bool Repeats(const SparseMatrix& matrix, const SparseMatrix& model, Part part) {
          matrix[part] == model[part];
 }
 
-// Reads one sample, from columns whose index parts are int64.
+// Reads one sample, from columns whose index parts are in the matrix's index_dtype.
 class MatrixReader {
  public:
   MatrixReader(const SparseField& field, size_t row) : field_(field), row_(row) {}
@@ -44,7 +44,7 @@ class MatrixReader {
       if (value.dtype == DType::kAbsent) continue;
       if (value.shape.size() != 1 || !Allows(matrix.layout, part))
         return Error(part, "must be a vector, in a layout that has this part");
-      matrix[part] = {value.data, static_cast<size_t>(value.shape[0])};
+      matrix[part] = {value.data, static_cast<size_t>(value.shape[0]), matrix.index_dtype};
     }
     const size_t major = MajorAxis(matrix.layout);
     if (!matrix[IndexPart(1 - major)])
@@ -79,7 +79,7 @@ class MatrixReader {
                              indices[indices.size - 1] < limit;
     if (const auto bad = is_in_range
                              ? std::nullopt
-                             : FindOutside(DType::kInt64, indices.data, indices.size, limit)) {
+                             : FindOutside(indices.dtype, indices.data, indices.size, limit)) {
       return Error(part,
                    absl::StrFormat("the value %d is out of range: it must be from 0 and below %d",
                                    indices[*bad], limit));
@@ -117,18 +117,31 @@ class MatrixReader {
   const size_t row_;
 };
 
-absl::StatusOr<SparseField> WithInt64Indices(SparseField field, Plan& plan) {
+DType IndexDTypeOf(const SparseField& field) {
+  DType dtype = DType::kInt64;
+  for (const Part part : kIndexParts) {
+    if (field[part] == nullptr) continue;
+    for (const Run& run : field[part]->runs) {
+      if (!IsInteger(run.dtype)) continue;
+      if (run.dtype != DType::kInt32) return DType::kInt64;
+      dtype = DType::kInt32;
+    }
+  }
+  return dtype;
+}
+
+absl::StatusOr<SparseField> WithIndicesIn(DType dtype, SparseField field, Plan& plan) {
   for (const Part part : kIndexParts) {
     if (field[part] == nullptr) continue;
     bool needs_converting = false;
     for (const Run& run : field[part]->runs) {
       if (!IsInteger(run.dtype) && run.value_bytes > 0)
         return MatrixReader(field, run.first).Error(part, "must hold integers");
-      needs_converting |= run.dtype != DType::kInt64 && run.value_bytes > 0;
+      needs_converting |= run.dtype != dtype && run.value_bytes > 0;
     }
     if (!needs_converting) continue;
-    BW_ASSIGN_OR_RETURN(field[part], ConvertColumn(*field[part], *field.ids, DType::kInt64,
-                                                   Rounding::kNearestEven, plan));
+    BW_ASSIGN_OR_RETURN(
+        field[part], ConvertColumn(*field[part], *field.ids, dtype, Rounding::kNearestEven, plan));
   }
   return field;
 }
@@ -161,20 +174,21 @@ absl::Status CheckIndices(const SparseField& field, std::vector<SparseMatrix>& m
 
 absl::StatusOr<std::vector<SparseMatrix>> ReadSparse(const SparseField& field, const Field* values,
                                                      Plan& plan) {
-  BW_ASSIGN_OR_RETURN(const SparseField wide, WithInt64Indices(field, plan));
+  const DType dtype = IndexDTypeOf(field);
+  BW_ASSIGN_OR_RETURN(const SparseField uniform, WithIndicesIn(dtype, field, plan));
   const Column* any =
       *std::ranges::find_if(field.parts, [](const Column* part) { return part != nullptr; });
-  std::vector<SparseMatrix> matrices(any->num_rows());
+  std::vector<SparseMatrix> matrices(any->num_rows(), {.index_dtype = dtype});
   for (size_t row = 0; row < matrices.size(); ++row)
-    BW_RETURN_IF_ERROR(MatrixReader(wide, row).Read(matrices[row]));
-  BW_RETURN_IF_ERROR(CheckIndices(wide, matrices, plan.mode() != Plan::Mode::kMeasure));
+    BW_RETURN_IF_ERROR(MatrixReader(uniform, row).Read(matrices[row]));
+  BW_RETURN_IF_ERROR(CheckIndices(uniform, matrices, plan.mode() != Plan::Mode::kMeasure));
   for (size_t row = 0; values != nullptr && row < matrices.size(); ++row) {
     SparseMatrix& matrix = matrices[row];
     const TensorView own = (*values->column)[row];
     if (own.shape.empty() || !std::cmp_equal(own.shape[0], matrix.num_entries)) {
-      return MatrixReader(wide, row).Error(
-          Part::kValues, absl::StrFormat("has shape %s for %d entries", ShapeToString(own.shape),
-                                         matrix.num_entries));
+      return MatrixReader(uniform, row)
+          .Error(Part::kValues, absl::StrFormat("has shape %s for %d entries",
+                                                ShapeToString(own.shape), matrix.num_entries));
     }
     matrix.values = own.data;
     matrix.entry_bytes = NumElements(own.shape.subspan(1)) * values->element_size();
@@ -194,12 +208,6 @@ std::vector<int64_t> OrderOf(Indices keys, int64_t limit) {
   std::vector<int64_t> next = Offsets(counts);
   for (size_t i = 0; i < keys.size; ++i) order[next[keys[i]]++] = static_cast<int64_t>(i);
   return order;
-}
-
-absl::StatusOr<absl::Span<int64_t>> SparseMatrix::Allocate(Part part, size_t count, Plan& plan) {
-  BW_ASSIGN_OR_RETURN(std::byte * memory, plan.Scratch(count * sizeof(int64_t)));
-  (*this)[part] = {memory, count};
-  return absl::MakeSpan(reinterpret_cast<int64_t*>(memory), count);
 }
 
 absl::Status SparseMatrix::DeriveIndex(size_t axis, Plan& plan) {

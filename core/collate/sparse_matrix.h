@@ -1,6 +1,7 @@
 // One sample's sparse tensor: reading it, checking it, and changing its order.
 #pragma once
 
+#include "core/base/status_macros.h"
 #include "core/collate/field.h"
 #include "core/tensor/integers.h"
 
@@ -24,7 +25,12 @@ struct SparseMatrix {
   }
 
   // Gives `part` new memory, for the caller to fill.
-  absl::StatusOr<absl::Span<int64_t>> Allocate(Part part, size_t count, Plan& plan);
+  template <typename T = int64_t>
+  absl::StatusOr<absl::Span<T>> Allocate(Part part, size_t count, Plan& plan) {
+    BW_ASSIGN_OR_RETURN(std::byte * memory, plan.Scratch(count * sizeof(T)));
+    (*this)[part] = {memory, count, DTypeOf<T>()};
+    return absl::MakeSpan(reinterpret_cast<T*>(memory), count);
+  }
   // Each makes the part from the other, if it is missing. Pointers need entries sorted by `axis`.
   absl::Status DeriveIndex(size_t axis, Plan& plan);
   absl::Status DerivePointers(size_t axis, Plan& plan);
@@ -37,6 +43,8 @@ struct SparseMatrix {
   SparseLayout layout = SparseLayout::kCoo;
   std::array<int64_t, 2> size = {};
   size_t num_entries = 0;
+  // Int32 if all samples have that in all parts. Derived parts may be int64 all the same.
+  DType index_dtype = DType::kInt64;
   std::array<std::optional<Indices>, static_cast<size_t>(Part::kNodeCount)> parts;
   const std::byte* values = nullptr;
   size_t entry_bytes = 0;

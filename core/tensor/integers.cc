@@ -1,6 +1,8 @@
 #include "core/tensor/integers.h"
 
+#include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "core/base/avx2.h"
 #include "core/tensor/convert.h"
@@ -79,9 +81,30 @@ std::optional<size_t> FindOutside(DType dtype, const std::byte* data, size_t cou
 }
 
 std::optional<size_t> FindFall(Indices values) {
-  return FindNegative<int64_t>(values.data, 1, values.size, [=](size_t i) {
-    const auto value = static_cast<uint64_t>(values[i]);
-    return value | (value - static_cast<uint64_t>(values[i - 1]));
+  return VisitIndexType(values.dtype, [=]<typename T>(T) {
+    return FindNegative<T>(values.data, 1, values.size, [=](size_t i) {
+      const auto value = static_cast<uint64_t>(values.At<T>(i));
+      return value | (value - static_cast<uint64_t>(values.At<T>(i - 1)));
+    });
+  });
+}
+
+bool Indices::operator==(const Indices& other) const {
+  if (size != other.size) return false;
+  if (dtype == other.dtype)
+    return size == 0 || data == other.data || std::memcmp(data, other.data, size_bytes()) == 0;
+  return std::ranges::all_of(std::views::iota(size_t{0}, size),
+                             [&](size_t i) { return (*this)[i] == other[i]; });
+}
+
+void CopyIndices(Indices source, int64_t addend, DType dtype, std::byte* target) {
+  VisitIndexType(source.dtype, [=]<typename From>(From) {
+    VisitIndexType(dtype, [=]<typename To>(To) {
+      for (size_t i = 0; i < source.size; ++i) {
+        const auto sum = static_cast<To>(source.At<From>(i) + addend);
+        std::memcpy(target + i * sizeof(To), &sum, sizeof(To));
+      }
+    });
   });
 }
 

@@ -15,22 +15,19 @@ absl::Status Misplaced(const Path& path) {
 // Each sample's parts, as columns.
 class PartWriter {
  public:
-  explicit PartWriter(Path path) : path_(std::move(path)) {}
+  PartWriter(Path path, DType index_dtype) : path_(std::move(path)), index_dtype_(index_dtype) {}
 
-  absl::Status Add(size_t row, Part part, const Window& window,
-                   absl::Span<const int64_t> shift = {}) {
-    ColumnBuilder& column = columns_.try_emplace(part, PartPath(path_, part)).first->second;
-    BW_RETURN_IF_ERROR(column.Reserve(window.tensor().size_bytes()));
-    WriteUnshifted(window, shift, column.Extend(row, window.dtype, window.shape));
+  absl::Status Add(size_t row, Part part, const Window& window) {
+    BW_ASSIGN_OR_RETURN(std::byte * target, Extend(row, part, window.tensor()));
+    WriteUnshifted(window, {}, target);
     return absl::OkStatus();
   }
 
-  absl::Status Add(size_t row, Part part, Indices indices, size_t start, size_t count,
-                   int64_t shift) {
-    const auto extent = static_cast<int64_t>(count);
-    return Add(row, part,
-               Window({DType::kInt64, {&extent, 1}, indices.data + start * sizeof(int64_t)}),
-               {&shift, 1});
+  absl::Status Add(size_t row, Part part, Indices indices, int64_t shift) {
+    const auto extent = static_cast<int64_t>(indices.size);
+    BW_ASSIGN_OR_RETURN(std::byte * target, Extend(row, part, {index_dtype_, {&extent, 1}}));
+    CopyIndices(indices, -shift, index_dtype_, target);
+    return absl::OkStatus();
   }
 
   absl::Status Add(size_t row, Part part, int64_t value) {
@@ -42,7 +39,14 @@ class PartWriter {
   }
 
  private:
+  absl::StatusOr<std::byte*> Extend(size_t row, Part part, const TensorView& model) {
+    ColumnBuilder& column = columns_.try_emplace(part, PartPath(path_, part)).first->second;
+    BW_RETURN_IF_ERROR(column.Reserve(model.size_bytes()));
+    return column.Extend(row, model.dtype, model.shape);
+  }
+
   Path path_;
+  DType index_dtype_;
   std::map<Part, ColumnBuilder> columns_;
 };
 
@@ -87,7 +91,7 @@ absl::Status UnbatchSparse(const Batch& batch, const Output& layout, std::vector
   if (std::cmp_equal(dim, 1 - major))
     BW_RETURN_IF_ERROR(Regroup(all, 1 - major, layout.placement.extents, memory));
 
-  PartWriter writer(field.path);
+  PartWriter writer(field.path, all.index_dtype);
   std::array<int64_t, 3> start = {};  // The row, the column, and the entry or place on `dim`.
   for (size_t row = 0; row < batch.num_samples; ++row) {
     const int64_t* own = &layout.placement.extents[3 * row];
@@ -102,7 +106,7 @@ absl::Status UnbatchSparse(const Batch& batch, const Output& layout, std::vector
       const Indices index = *all[IndexPart(axis)];
       if (axis != major || kind == SparseLayout::kCoo || kind == SparseLayout::kSorted) {
         BW_RETURN_IF_ERROR(
-            writer.Add(row, IndexPart(axis), index, first, sample.num_entries, start[axis]));
+            writer.Add(row, IndexPart(axis), index.Slice(first, sample.num_entries), start[axis]));
       } else {
         std::vector<int64_t> counts(own[axis]);
         for (size_t i = first; i < first + sample.num_entries; ++i) {
@@ -111,9 +115,9 @@ absl::Status UnbatchSparse(const Batch& batch, const Output& layout, std::vector
           ++counts[index[i] - start[axis]];
         }
         const std::vector<int64_t> pointers = Offsets(counts);
-        BW_RETURN_IF_ERROR(writer.Add(row, PointerPart(axis),
-                                      {reinterpret_cast<const std::byte*>(pointers.data())}, 0,
-                                      pointers.size(), 0));
+        BW_RETURN_IF_ERROR(
+            writer.Add(row, PointerPart(axis),
+                       {reinterpret_cast<const std::byte*>(pointers.data()), pointers.size()}, 0));
       }
       if (dim == Placement::kDiagonal || std::cmp_equal(dim, axis)) start[axis] += own[axis];
     }

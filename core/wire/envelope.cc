@@ -19,7 +19,6 @@ constexpr uint32_t kBuffersTag = Tag(v1::CollateRequest::kBuffersFieldNumber, kD
 
 constexpr int kLongestVarint32 = 5;
 constexpr size_t kLongestPrefix = 11;  // A tag and a length.
-constexpr size_t kFragmentBytes = kLargestRequest - kLongestPrefix;
 // Smaller pieces are cheaper to copy than to keep track of.
 constexpr size_t kSmallestShared = 2 * kKiB;
 // One for each field, and for each tensor that a strategy may add.
@@ -42,7 +41,8 @@ Rope EncodeWhole(std::string head, const std::vector<Rope>& buffers) {
   return message;
 }
 
-std::deque<Rope> EncodeFragments(std::string head, const std::vector<Rope>& buffers) {
+std::deque<Rope> EncodeFragments(std::string head, const std::vector<Rope>& buffers,
+                                 size_t fragment_bytes) {
   v1::CollateRequest announcement;
   announcement.mutable_fragments()->add_sizes(head.size());
   Rope pieces = {Buffer::FromString(std::move(head))};
@@ -52,11 +52,11 @@ std::deque<Rope> EncodeFragments(std::string head, const std::vector<Rope>& buff
   }
   std::deque<Rope> messages = {{Buffer::FromString(announcement.SerializeAsString())}};
   std::vector<Rope> fragment(1);
-  size_t room = kFragmentBytes;
+  size_t room = fragment_bytes;
   const auto flush = [&] {
     messages.push_back(EncodeWhole({}, fragment));
     fragment[0].clear();
-    room = kFragmentBytes;
+    room = fragment_bytes;
   };
   for (const Buffer& piece : pieces) {
     for (size_t at = 0; at < piece.size();) {
@@ -185,11 +185,12 @@ std::string EncodeHead(const Frame& frame) {
   return head;
 }
 
-std::deque<Rope> EncodeFrame(const Frame& frame, size_t largest_whole) {
+std::deque<Rope> EncodeFrame(const Frame& frame, size_t largest_whole, size_t largest_fragment) {
   std::string head = EncodeHead(frame);
   size_t bytes = head.size();
   for (const Rope& buffer : frame.buffers) bytes += kLongestPrefix + RopeSize(buffer);
-  if (bytes > largest_whole) return EncodeFragments(std::move(head), frame.buffers);
+  if (bytes > largest_whole)
+    return EncodeFragments(std::move(head), frame.buffers, largest_fragment - kLongestPrefix);
   return {EncodeWhole(std::move(head), frame.buffers)};
 }
 

@@ -27,8 +27,9 @@ inline constexpr size_t kLargestRequest = kMiB;
 std::string EncodeHead(const Frame& frame);
 
 // The serialized messages that carry `frame`: one, or if that would be larger than `largest_whole`,
-// the sequence that service.proto describes under Fragments.
-std::deque<Rope> EncodeFrame(const Frame& frame, size_t largest_whole);
+// the sequence that service.proto describes under Fragments, each up to `largest_fragment`.
+std::deque<Rope> EncodeFrame(const Frame& frame, size_t largest_whole,
+                             size_t largest_fragment = kLargestRequest);
 
 // Turns messages back into frames.
 class FrameDecoder {

@@ -99,7 +99,9 @@ void GrpcStream::DiscardInput() {
 }
 
 void GrpcStream::Write(Frame frame) {
-  unsent_ = EncodeFrame(frame, limits_.largest_sent);
+  // A native peer copies each fragment while it is in the CPU's caches. Stubs pay by the message.
+  unsent_ = EncodeFrame(frame, limits_.largest_sent,
+                        granted_window_ > 0 ? kLargestRequest : limits_.largest_sent);
   Pump();
 }
 

@@ -15,15 +15,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse CS")
 
 FORMATS = ["coo", "csr", "csc"]
 JOIN = {0: sp.vstack, 1: sp.hstack, (0, 1): sp.block_diag, (1, 0): sp.block_diag}
+INDEX_DTYPES = [["int32"], ["int64"], ["int32", "int64"]]
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 formats = st.lists(st.sampled_from(FORMATS), min_size=1, max_size=5)
 
 
-def matrix(rng, format):
+def matrix(rng, format, index_dtype):
     """It may be empty, and as COO it is unsorted and may have duplicates."""
     shape = rng.integers(6, size=2)
     count = rng.integers(9) if shape.all() else 0
-    places = tuple(rng.integers(max(extent, 1), size=count) for extent in shape)
+    places = tuple(rng.integers(max(extent, 1), size=count, dtype=index_dtype) for extent in shape)
     return sp.coo_array((rng.integers(1, 99, size=count), places), shape=shape).asformat(format)
 
 
@@ -43,12 +44,17 @@ def assert_equal_matrices(actual, expected):
     assert np.array_equal(actual.toarray(), expected.toarray())
 
 
-@given(formats, st.sampled_from(list(JOIN)), generators)
-def test_equals_scipy_in_the_first_layout_and_can_be_undone(collate, formats, dim, rng):
-    matrices = [matrix(rng, format) for format in formats]
+def index_dtype_of(matrix):
+    return (matrix.row if matrix.format == "coo" else matrix.indices).dtype
+
+
+@given(formats, st.sampled_from(list(JOIN)), st.sampled_from(INDEX_DTYPES), generators)
+def test_equals_scipy_in_the_first_layout_and_can_be_undone(collate, formats, dim, dtypes, rng):
+    matrices = [matrix(rng, format, rng.choice(dtypes)) for format in formats]
     batch = collate(matrices, bw.SparseCat(dim))
     assert type(batch.data) is type(matrices[0])
     assert_equal_matrices(batch.data, joined(matrices, dim))
+    assert index_dtype_of(batch.data) == np.result_type(*map(index_dtype_of, matrices))
     if formats[0] != "coo":
         batch.data.check_format()
         assert batch.data.has_sorted_indices
@@ -95,6 +101,26 @@ def test_sizes_are_the_declared_ones_however_large(collate):
     )
 
 
+@pytest.mark.parametrize("format", ["coo", "csr"])
+@pytest.mark.parametrize("dim", [1, (0, 1)])
+def test_int32_indices_widen_when_the_result_outgrows_them(collate, format, dim):
+    last = np.array([2**30 - 1], np.int32)
+    wide = sp.coo_array(([1.0], (0 * last, last)), shape=(1, 2**30)).asformat(format)
+    assert index_dtype_of(wide) == np.int32
+    batch = collate([wide] * 3, bw.SparseCat(dim))
+    assert batch.data.tocoo().col.tolist() == [i * 2**30 - 1 for i in (1, 2, 3)]
+    assert [each.tocoo().col.tolist() for each in batch.unbatch()] == [last.tolist()] * 3
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_scipy_samples_reach_a_torch_consumer(format):
+    session = bw.Client().session("sparse", bw.Spec(bw.SparseCat(), 2))
+    with session.producer() as producer:
+        producer.send_many([sp.eye_array(n, format=format) for n in (1, 2)])
+    batch = next(session.consumer(framework="torch"))
+    assert_same(batch.data.to_dense(), torch.eye(3, dtype=torch.float64))
+
+
 GOOD = {
     "LAYOUT": 2,
     "ROWS": 2,
@@ -118,12 +144,19 @@ MALFORMED = {
 }
 
 
+@pytest.mark.parametrize("narrows", [False, True])
 @pytest.mark.parametrize("cause", MALFORMED)
-def test_malformed_tensor_names_the_sample_and_the_cause(collate, cause):
+def test_malformed_tensor_names_the_sample_and_the_cause(collate, cause, narrows):
+    def spelled(value):
+        is_wide = getattr(value, "dtype", None) == np.int64
+        return value.astype(np.int32) if narrows and is_wide else value
+
     samples = [
         {
             "adj": {
-                getattr(_parts, name): value for name, value in parts.items() if value is not None
+                getattr(_parts, name): spelled(value)
+                for name, value in parts.items()
+                if value is not None
             }
         }
         for parts in (GOOD, GOOD | MALFORMED[cause])

@@ -4,10 +4,10 @@ from typing import Any
 from batchwire import _callables, _native, _options
 from batchwire._batch import Batch
 from batchwire._errors import CollateError
-from batchwire._strategies import Stack, Strategy, functions_of, to_collator
+from batchwire._strategies import Stack, Strategy, compiled
 
 _STACK = Stack()
-_LIKE_TORCH = to_collator(Stack(sequences="transpose"))
+_LIKE_TORCH, _ = compiled(Stack(sequences="transpose"))
 
 
 def collate(
@@ -30,9 +30,9 @@ def collate(
     """
     if device != "cpu":
         device = _options.local_device(device)
-    parts, attached = _native.collate(
-        to_collator(strategy), samples, _options.framework(framework, device), device
-    )
+    collator, functions = compiled(strategy)
+    wanted = None if framework is None else _options.framework(framework, device)
+    parts, attached = _native.collate(collator, samples, wanted, device)
     batch = Batch(*parts, attached)
     if metadata is not None:
         if attached is not None:
@@ -45,7 +45,7 @@ def collate(
                 f"got {batch.num_samples} samples, but {len(batch.metadata)} metadata values; "
                 "give one for each"
             )
-    return _callables.finish(batch, functions_of(strategy), device)
+    return _callables.finish(batch, functions, device) if functions else batch
 
 
 def default_collate(samples: Iterable[Any]) -> Any:

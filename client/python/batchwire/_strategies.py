@@ -79,8 +79,10 @@ def to_message(strategy: Strategy | Function) -> Any:
     return json.loads(_json_of(strategy))
 
 
-def to_collator(strategy: Strategy | Function) -> _native.Collator:
-    return _compile(_json_of(strategy))
+def compiled(strategy: Strategy | Function) -> tuple[_native.Collator, list[Placed]]:
+    if isinstance(strategy, Strategy):
+        return _compile(strategy._json), strategy._functions
+    return _compile(_json_of(strategy)), functions_of(strategy)
 
 
 def functions_of(strategy: Strategy | Function) -> list[Placed]:

@@ -61,6 +61,8 @@ nb::object TakeMetadata(absl::Span<PyObject*> items) {
   for (size_t index = 0; index < items.size(); ++index) {
     if (index + 16 < items.size()) __builtin_prefetch(items[index + 16]);
     if (!Item::IsWrapped(items[index])) continue;
+    if (index + 8 < items.size() && Item::IsWrapped(items[index + 8]))
+      PrefetchSlots(items[index + 8]);
     Item item(items[index]);
     if (metadata.is_none())
       metadata = nb::list(nb::make_tuple(nb::none())) * nb::int_(items.size());

@@ -2,6 +2,7 @@
 
 #include "client/python/native/array_input.h"
 #include "client/python/native/errors.h"
+#include "client/python/native/torch_layout.h"
 
 namespace batchwire::python {
 namespace {
@@ -14,7 +15,8 @@ bool IsText(PyObject* object) { return PyUnicode_Check(object) || PyBytes_Check(
 bool IsStrided(nb::handle tensor) {
   static constinit Imported strided("torch", "strided");
   static const nb::handle layout_name = PyUnicode_InternFromString("layout");
-  return nb::getattr(tensor, layout_name).is(*strided);
+  return TorchLayout::Get().StorageOf(tensor) != nullptr ||
+         nb::getattr(tensor, layout_name).is(*strided);
 }
 
 void NoteContainer(Node& node, nb::handle container, Kind kind) {

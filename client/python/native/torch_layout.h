@@ -47,7 +47,7 @@ class TorchLayout {
     return can_look_ && StorageIn(tensor) != nullptr && ElementsIn(StorageIn(tensor)) == nullptr;
   }
 
-  // For fetching ahead: a plain tensor's storage, or else null.
+  // A plain tensor's storage, or else null.
   const void* StorageOf(nb::handle object) const {
     return can_look_ && object.type().is(tensor_type_) && IsPlain(MembersOf(object))
                ? StorageIn(object)

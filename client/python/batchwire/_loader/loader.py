@@ -14,7 +14,7 @@ from batchwire._loader.fetch import Batching, Collate
 from batchwire._loader.iterators import InProcess, WithWorkers
 from batchwire._options import Path
 from batchwire._spec import Spec
-from batchwire._strategies import Concat, Stack, Strategy, functions_of, to_collator
+from batchwire._strategies import Concat, Stack, Strategy, compiled
 
 
 class _Unset(int):
@@ -31,8 +31,9 @@ class _AsTorch:
     strategy: Strategy
 
     def __call__(self, samples: Any) -> Any:
-        parts, _ = _native.collate(to_collator(self.strategy), samples, _native.Framework.torch)
-        return _callables.apply(parts[0], functions_of(self.strategy))
+        collator, functions = compiled(self.strategy)
+        parts, _ = _native.collate(collator, samples, _native.Framework.torch)
+        return _callables.apply(parts[0], functions)
 
 
 @dataclasses.dataclass(frozen=True)
