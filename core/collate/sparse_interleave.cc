@@ -95,8 +95,6 @@ struct Interleaver {
                                                                 size_t end) {
           int64_t& cursor = next[lines.NumberOf(line) - first];
           size_t place = std::exchange(cursor, cursor + static_cast<int64_t>(end - begin));
-          // Lines are mostly too short to gain by it.
-#pragma GCC novector
           for (size_t i = begin; i < end; ++i, ++place) {
             minors[place] = static_cast<Index>(own[i] + shift);
             if (bytes > 0) std::memcpy(values + place * bytes, from + i * bytes, bytes);

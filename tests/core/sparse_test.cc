@@ -42,9 +42,15 @@ struct Encoded {
 template <typename... Source>
 void ExpectMatrix(const Entries& expected, SparseLayout layout, const auto& source, Source... row) {
   const auto part = [&](const std::string& name) { return ValuesAt(source, "m." + name, row...); };
+  // The samples have int32, which the sorted layout alone widens.
+  const auto indices = [&](const std::string& name) {
+    if (layout == SparseLayout::kSorted) return part(name);
+    const std::vector<int32_t> narrow = ValuesAt<int32_t>(source, "m." + name, row...);
+    return Int64s(narrow.begin(), narrow.end());
+  };
   const auto index = [&](const std::string& axis, bool is_compressed) {
-    if (!is_compressed) return part(axis);
-    const Int64s pointers = part(axis + "ptr");
+    if (!is_compressed) return indices(axis);
+    const Int64s pointers = indices(axis + "ptr");
     Int64s expanded;
     for (int64_t i = 1; i < std::ssize(pointers); ++i) expanded.resize(pointers[i], i - 1);
     return expanded;

@@ -67,7 +67,7 @@ bool TorchLayout::AgreesWith(nb::handle example) {
   // The first example of its kind says what these are, and later ones must agree.
   uint64_t& keys = plain_keys_[nb::cast<bool>(example.attr("is_inference")()) ? 1 : 0];
   if (keys == 0) keys = members.keys;
-  if (dtypes_[members.dtype] == DType{}) dtypes_[members.dtype] = *dtype;
+  if (!dtypes_[members.dtype]) dtypes_[members.dtype] = dtype;
   StridedView view;
   return Look(example, view) && view.dtype == dtype &&
          reinterpret_cast<uintptr_t>(view.data) ==

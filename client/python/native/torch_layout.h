@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "client/python/native/python.h"
 #include "core/tensor/strided.h"
@@ -25,13 +26,13 @@ class TorchLayout {
     const Members& members = MembersOf(tensor);
     if (!IsPlain(members) || members.rank > members.sizes.size() || members.dtype >= dtypes_.size())
       return false;
-    const DType dtype = dtypes_[members.dtype];
+    const std::optional<DType> dtype = dtypes_[members.dtype];
     const std::byte* elements = ElementsIn(StorageIn(tensor));
-    if (dtype == DType{} || elements == nullptr) return false;
-    view.dtype = dtype;
+    if (!dtype || elements == nullptr) return false;
+    view.dtype = *dtype;
     view.shape = ShapeView(members.sizes.data(), members.rank);
     view.strides = members.strides.data();
-    view.stride_unit = static_cast<int64_t>(ElementSize(dtype));
+    view.stride_unit = static_cast<int64_t>(ElementSize(*dtype));
     view.data = elements + members.offset * view.stride_unit;
     return true;
   }
@@ -100,7 +101,7 @@ class TorchLayout {
   uint64_t negation_key_ = 0;
   // Outside inference mode, and in it.
   std::array<uint64_t, 2> plain_keys_ = {};
-  std::array<DType, 64> dtypes_ = {};
+  std::array<std::optional<DType>, 64> dtypes_ = {};
   nb::handle tensor_type_;
 };
 
