@@ -117,7 +117,7 @@ class ClientStream final : public GrpcStream {
     call_->Write(message, tag);
   }
   void StartClose(const absl::Status& /*status*/, void* tag) override { call_->WritesDone(tag); }
-  void OnMessage(const grpc::ByteBuffer& message) override { anchor_.Note(message); }
+  void OnMessage(const grpc::ByteBuffer& message) override { anchor_->Note(message); }
 
   void OnLastMessage(bool /*mid_frame*/) override {
     call_->Finish(&status_, Expect(Event::kCallEnd));
@@ -145,7 +145,7 @@ class ClientStream final : public GrpcStream {
   const Method method_;
   const std::string path_;
   grpc::GenericStub stub_;
-  HeapAnchor anchor_;
+  const std::shared_ptr<HeapAnchor> anchor_ = HeapAnchor::Share();
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   grpc::Status status_;
