@@ -9,8 +9,8 @@
 
 namespace batchwire::python {
 
-// Reads torch's C++ objects where they lie, as asking torch costs more than all the rest of
-// collating a small tensor. None of their layout is promised, so it is used only if it gives what
+// Reads torch's C++ objects where they lie, as asking torch takes about a third of the time of
+// collating small samples. None of their layout is promised, so it is used only if it gives what
 // torch says about each of some examples, and only for tensors of the same kind as those.
 class TorchLayout {
  public:
